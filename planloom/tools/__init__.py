@@ -1,0 +1,1 @@
+"""The adapter for users' tools, and the built-in ones."""
