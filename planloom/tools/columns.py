@@ -26,6 +26,7 @@ _TO_PYTHON = {
     ".": str.maketrans("−", "-", f", {_SPACES}"),
     ",": str.maketrans("−,", "-.", f". {_SPACES}"),
 }
+_FULL_WIDTH = str.maketrans("０１２３４５６７８９．，－", "0123456789.,-")
 _IP_ADDRESS = re.compile(r"\d{1,3}(\.\d{3}){3}")
 
 
@@ -46,9 +47,10 @@ def typed_columns(
         key: {cell for cell in cells if isinstance(cell, str)} - _NO_VALUE
         for key, cells in columns.items()
     }
+    spelled = {key: _usual_spellings(texts[key], cells) for key, cells in columns.items()}
     fitting = {
-        key: [mark for mark in decimal or ".," if all(map(_NUMBER[mark].fullmatch, cells))]
-        for key, cells in texts.items()
+        key: [mark for mark in decimal or ".," if all(map(_NUMBER[mark].fullmatch, usual.values()))]
+        for key, usual in spelled.items()
     }
     proven = {marks[0] for marks in fitting.values() if len(marks) == 1}
     typed = []
@@ -61,11 +63,24 @@ def typed_columns(
             typed.append(_as_text(cells))
             continue
         else:
-            mark = marks[0] if len(marks) == 1 else _settle(values, proven, delimiter, key, name)
-            meaning = {text: _number(text, mark) for text in values}
+            usual = spelled[key]
+            if len(marks) > 1:
+                marks = [_settle(set(usual.values()), proven, delimiter, key, name)]
+            meaning = {text: _number(number, marks[0]) for text, number in usual.items()}
         meaning |= dict.fromkeys(_NO_VALUE)
         typed.append([meaning.get(cell, cell) for cell in cells])
     return typed
+
+
+def _usual_spellings(texts: set[str], cells: Sequence[Any]) -> dict[str, str]:
+    """Read full-width digits, and the (12) and 12- that accountants write for -12."""
+    usual = {text: text if text.isascii() else text.translate(_FULL_WIDTH) for text in texts}
+    negative = [text for text, plain in usual.items() if plain[-1] in ")-"]
+    # With no plain number beside them, they are labels.
+    if negative and (len(negative) < len(usual) or not all(isinstance(c, str) for c in cells)):
+        for text in negative:
+            usual[text] = re.sub(r"^\((.+)\)$|^(.+)-$", r"-\1\2", usual[text])
+    return usual
 
 
 def _settle(values: set[str], proven: set[str], delimiter: str, key: str, name: str) -> str:

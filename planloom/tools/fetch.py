@@ -136,8 +136,8 @@ def _readable(body: bytes, response: httpx.Response, url: str) -> str:
     if body.startswith(b"%PDF-") or (body.startswith(b"PK") and url.lower().endswith(".docx")):
         return document_text(body, url)
     try:
-        text = with_newline(body.decode(response.charset_encoding or "utf-8"), "\n")
-    except (LookupError, UnicodeError):
+        text = with_newline(body.decode(response.charset_encoding or "unknown"), "\n")
+    except (LookupError, UnicodeError):  # the server names no encoding, or a wrong one
         text = decode(body, url).text
     if "html" not in kind and (kind or "<html" not in text[:1000].lower()):
         return text.removeprefix("\ufeff")

@@ -93,8 +93,7 @@ def result_schema(tool: types.Tool) -> dict[str, Any] | None:
 def _wraps(tool: types.Tool) -> bool:
     """MCP results are objects, so the Python SDKs send any other value as {"result": value}."""
     schema = tool.output_schema or {}
-    marked = schema.get("x-fastmcp-wrap-result") or str(schema.get("title")).endswith("Output")
-    return bool(marked) and list(schema.get("properties", ())) == ["result"]
+    return list(schema.get("properties", ())) == schema.get("required") == ["result"]
 
 
 def _block_text(block: types.ContentBlock) -> str:

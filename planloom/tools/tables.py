@@ -17,6 +17,10 @@ from planloom.tools.workspace import MAX_FILE, refuse_keys
 
 MAX_CELLS = 5_000_000
 _SAMPLE = 50  # rows that decide the delimiter and the header
+_FILLER = frozenset({"", "-", "---", "```"})
+_TOTAL = re.compile(
+    r"(?i)((grand )?totals?|totale?|sum|summe|gesamt|合计|总计|合計|總計|итого)[:：]?"
+)
 
 Row = tuple[int, list[Any]]
 """A row's number in the file, and its cells: text, or a spreadsheet's own numbers."""
@@ -52,11 +56,47 @@ def table_rows(
                     f"cell that holds {delimiter!r}, or pass header_row."
                 )
             cells[:] = (cells + [""] * width)[:width]
-    columns = list(zip(*(cells for _, cells in body), strict=True))
-    used = [i for i, cells in enumerate(columns) if header[i] != "" or set(cells) != {""}]
-    named = dict(zip(_keys([header[i] for i in used]), (columns[i] for i in used), strict=True))
-    values = typed_columns(named, name, decimal, delimiter, as_text)
-    return [dict(zip(named, row, strict=True)) for row in zip(*values, strict=True)]
+    cells_by_row = [cells for _, cells in body]
+    if header_row is None and _is_units_row(cells_by_row):
+        units = zip(header, cells_by_row.pop(0), strict=True)
+        header = [f"{key} ({unit.strip('()[]')})" if unit else key for key, unit in units]
+
+    def records(cells_by_row: list[list[Any]]) -> list[dict[str, Any]]:
+        columns = list(zip(*cells_by_row, strict=True))
+        used = [i for i, cells in enumerate(columns) if header[i] != "" or set(cells) != {""}]
+        named = dict(zip(_keys([header[i] for i in used]), (columns[i] for i in used), strict=True))
+        values = typed_columns(named, name, decimal, delimiter, as_text)
+        return [dict(zip(named, row, strict=True)) for row in zip(*values, strict=True)]
+
+    table = records(cells_by_row)
+    return records(cells_by_row[:-1]) if _ends_in_total(table) else table
+
+
+def _is_units_row(rows: list[list[Any]]) -> bool:
+    """Whether the first row holds only words above columns of numbers, such as kg and EUR."""
+    if len(rows) < 3 or rows[0][0] != "":
+        return False
+    return all(
+        not re.search(r"^[-(]?\d|^N/?A$|^-$", str(cell), re.IGNORECASE)
+        and {is_number(str(row[i])) for row in rows[1:_SAMPLE] if row[i] != ""} == {True}
+        for i, cell in enumerate(rows[0])
+        if cell != ""
+    )
+
+
+def _ends_in_total(table: list[dict[str, Any]]) -> bool:
+    """A total would be counted twice, or acted on. Its label alone might be a customer's name."""
+    last = table[-1] if table else {}
+    labels = [cell for cell in last.values() if isinstance(cell, str)]
+    return (
+        len(labels) == 1
+        and bool(_TOTAL.fullmatch(labels[0]))
+        and any(
+            cell and abs(cell - sum(row[key] or 0 for row in table[:-1])) < 0.011
+            for key, cell in last.items()
+            if type(cell) in (int, float)
+        )
+    )
 
 
 def _check_size(cells: int, name: str) -> None:
@@ -159,7 +199,8 @@ def _split_header(rows: list[Row], given: int | None, name: str) -> tuple[list[A
     elif (index := next((i for i, row in enumerate(rows) if row[0] == given), -1)) < 0:
         raise ToolException(f"Row {given} of {name} is empty, so it cannot be the header.")
     header = rows[index][1]
-    return header, [row for row in rows[index + 1 :] if row[1] != header]
+    body = rows[index + 1 :]
+    return header, [row for row in body if row[1] != header and not _FILLER.issuperset(row[1])]
 
 
 def _header_index(rows: list[Row]) -> int:

@@ -70,7 +70,7 @@ def decode(data: bytes, name: str) -> Decoded:
                 "changes encoding. Save it again as UTF-8."
             ) from None
         if _BINARY.search(text):
-            raise NotText(f"{name} is not a text file.")
+            raise NotText(f"{name} is not a text file: it holds binary bytes, such as NUL.")
     bom = "\ufeff" if text.startswith("\ufeff") else ""
     return Decoded(text.removeprefix(bom), encoding, bom)
 

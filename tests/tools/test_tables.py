@@ -45,11 +45,15 @@ SAVED = {
     "title with commas": "Orders, May\nBy region, net\n\n" + EUROPEAN,
     "padded title": "Orders,,,\nExported,2024-05-01,,\n" + CLEAN,
     "title set apart": "Orders,May,North\n\n" + CLEAN,
-    "empty rows": "\n" + CLEAN.replace("\n", "\n,,,\n\n"),
+    "empty rows": "\n" + CLEAN.replace("\n", "\n,,,\n\n,-,-,\n"),
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
     "short rows": CLEAN.replace(",,\n", "\n"),
     "spaces": CLEAN.replace(",", " , "),
     "thousands": CLEAN.replace("1234.50", '"1,234.50"'),
+    "brackets": CLEAN.replace("-7", "(7)"),
+    "trailing minus": EUROPEAN.replace("-7", "7-"),
+    "full width": CLEAN.replace("1234.50", "１２３４．５"),
+    "total": CLEAN + "合计,,1227.50,\n",
     "not available": CLEAN.replace("王五,", "王五,N/A"),
     "xlsx": workbook(
         Orders=[
@@ -57,7 +61,7 @@ SAVED = {
             [],
             ["id", "name", "total", "paid"],
             ["00123", "张三", 1234.5, True],
-            [456, "李四", "-7", False],
+            [456, "李四", "(7)", False],
             [789, "王五"],
         ],
         Empty=[],
@@ -96,6 +100,8 @@ def test_no_column_or_row_is_lost_to_an_odd_header(table):
     assert table("a,tags\nx,p;q\ny,r;s\n")[0] == {"a": "x", "tags": "p;q"}
     assert table("1,x\n", header_row=0) == [{"column 1": 1, "column 2": "x"}]
     assert table("a,b\nc,d\ne,f\n", header_row=2) == [{"c": "e", "d": "f"}]
+    assert table("a,mass\n,[kg]\nx,1\ny,2\n")[0] == {"a": "x", "mass (kg)": 1}
+    assert table("firm,n\nShell,1\nTotal,5\n")[-1] == {"firm": "Total", "n": 5}
     assert table("a,b\n") == table("") == []
 
 
