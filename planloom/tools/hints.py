@@ -67,7 +67,7 @@ def declare(tool: ToolLike, **hints: Unpack[Hints]) -> BaseTool:
 
 
 def read_only(tool: ToolLike, **hints: Unpack[Hints]) -> BaseTool:
-    """Declare that a tool changes nothing, so it may start early, run in parallel and be retried."""
+    """Declare that a tool changes nothing, so it may start early, overlap and be retried."""
     hints["readOnlyHint"] = True
     return declare(tool, **hints)
 

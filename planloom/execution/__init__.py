@@ -1,0 +1,1 @@
+"""The scheduler, the kinds of step, and what the nodes decide with."""

@@ -1,0 +1,62 @@
+"""The run so far, written out for a judge or for the model that answers."""
+
+from planloom.execution.condensing import fit
+from planloom.execution.results import has_value
+from planloom.execution.run import Run
+from planloom.llm.prompting import data, sections
+from planloom.llm.tokens import allowance, clip, estimate
+from planloom.plan.schema import Step
+from planloom.plan.values import as_text
+
+_GLIMPSE = 300
+_MOST_STEPS = 200
+
+
+async def account(run: Run, room: int, whole: bool) -> str:
+    """Each step with its result. With `whole`, what is too long is read in parts, and not cut."""
+    values = run.values()
+    steps = [(entry, Step.read(entry)) for entry in run.steps]
+    heads = [
+        f"{step.id}: {step.action}"
+        + (f" for each of {clip(as_text(step.for_each), 200)}" if step.for_each is not None else "")
+        + ("" if entry["status"] == "done" else f" [{entry['status']}]")
+        + (f" {data(entry['error'])}" if "error" in entry else "")
+        for entry, step in steps
+    ]
+    texts = [as_text(values[step.id]) if has_value(entry) else "" for entry, step in steps]
+    used = frozenset().union(*(step.names for _, step in steps))
+    for name, value in run.outside_values(used - values.keys()).items():
+        heads.append(f"{name}: given")
+        texts.append(clip(as_text(value), _GLIMPSE))
+    spare = room - sum(estimate(head) + 6 for head in heads)
+    if sum(map(estimate, texts)) > spare:
+        # What later steps have worked on matters less than what they made of it.
+        digested = frozenset().union(
+            *(s.names - {*s.after} for e, s in steps if has_value(e) and not s.tool)
+        )
+        digested |= {s.source for e, s in steps if s.source and has_value(e)}
+        for at, (_, step) in enumerate(steps):
+            texts[at] = clip(texts[at], _GLIMPSE) if step.id in digested else texts[at]
+    if len(steps) <= _MOST_STEPS and spare > 100 * len(texts):
+        most = allowance(texts, spare)
+        texts = (
+            await fit(run, run.turn["goal"], texts, spare)
+            if whole
+            else [clip(t, most) for t in texts]
+        )
+    lines = "\n".join(
+        f"{head}\n{data(text)}" if text else head for head, text in zip(heads, texts, strict=True)
+    )
+    if estimate(lines) > room:
+        lines = (
+            data((await fit(run, run.turn["goal"], [lines], room))[0])
+            if whole
+            else clip(lines, room)
+        )
+    failures = [f"{revision['assumption']}: {revision['evidence']}" for revision in run.revisions]
+    earlier = (
+        f"Earlier plans were given up: {data(clip(' | '.join(failures), 600))}"
+        if failures
+        else None
+    )
+    return sections(lines, earlier)

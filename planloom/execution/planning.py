@@ -1,0 +1,225 @@
+"""From the planner's reply to a plan that may run, with the history of what it replaces."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from planloom.errors import PlanError
+from planloom.execution.agent import objection
+from planloom.execution.asking import ask_until, judge
+from planloom.execution.briefing import brief
+from planloom.execution.early import EarlyStart
+from planloom.execution.failures import OWN_FAULTS
+from planloom.execution.questions import Decisions
+from planloom.execution.results import has_value
+from planloom.execution.run import Run
+from planloom.execution.turns import kept_steps, plan_state
+from planloom.llm.small import reply_schema
+from planloom.llm.tokens import clip
+from planloom.plan.replies import read_planner
+from planloom.plan.schema import Plan, Step
+from planloom.plan.templates import holes
+from planloom.plan.validation import name_steps, plan_faults
+from planloom.plan.values import as_text, compact, fingerprint, preview
+from planloom.state import FINISHED, Entry, Revision
+
+_MOST_THINKING = 12
+_MOST_ALIKE = 100
+
+
+@dataclass
+class Proposal:
+    text: str
+    plan: Plan | None = None
+    question: str | None = None
+    answer: str | None = None
+    unmet: list[str] = field(default_factory=list)
+
+
+async def propose(run: Run) -> Proposal:
+    briefing = await brief(run)
+    settings, replies = run.settings, 0
+
+    async def read(text: str) -> Proposal:
+        nonlocal replies
+        replies += 1
+        proposal = _read(run, text)
+        if proposal.plan:
+            await vet(run, proposal.plan)
+            # These are matters of judgement, so the planner hears them once and has the last word.
+            if replies == 1 and (doubts := [*_doubts(run, proposal.plan)]):
+                raise PlanError(*doubts[:10])
+            if replies == 1 and settings.critique_plan and (fault := await _critique(run, text)):
+                raise PlanError(f"the critic objects: {fault}")
+        return proposal
+
+    vetted_whole = run.under_review or settings.critique_plan or run.agent.checks.plan
+    early = None if vetted_whole or settings.plan_only else EarlyStart(run)
+    schema = reply_schema(run.tools, bool(run.steps)) if settings.small_model else None
+    try:
+        key = f"{run.epoch}/plan"
+        proposal: Proposal = await ask_until(
+            run, "planner", key, briefing.messages, read, early, schema
+        )
+    finally:
+        if early:
+            early.restart()
+    if briefing.clipped and not proposal.unmet:
+        proposal.answer = None  # it has not seen everything, and `respond` will
+    return proposal
+
+
+def _read(run: Run, text: str) -> Proposal:
+    try:
+        data = read_planner(text)
+    except ValueError as error:
+        raise PlanError(f"its JSON is broken: {error}") from None
+    if data is None:
+        return Proposal(text, answer=text)
+    if data.get("steps"):
+        plan = Plan.read(data)
+        plan.open |= run.settings.mode == "react"
+        return Proposal(compact(plan.dump()), plan)
+    if data.get("ask"):
+        if run.sub:
+            raise PlanError("nobody can answer a question here: plan, or reply with `unmet`")
+        return Proposal(text, question=as_text(data["ask"]))
+    unmet = data.get("unmet") or []
+    answer = as_text(data["answer"]) if data.get("answer") not in (None, "") else None
+    if answer and "{{" in answer:  # a template over results that are already there
+        run.plan["answer"], answer = answer, None
+    if not (answer or unmet or run.steps):
+        raise PlanError("it has no steps: give some, or answer in plain text")
+    listed = unmet if isinstance(unmet, list) else [unmet]
+    return Proposal(text, answer=answer, unmet=[as_text(each) for each in listed])
+
+
+def _body(step: Step) -> str:
+    return fingerprint(step.model_dump(exclude={"id", "title"}, exclude_defaults=True))
+
+
+async def vet(run: Run, plan: Plan) -> None:
+    """Raise a PlanError with every fault. Steps that restate finished ones are dropped."""
+    kept = kept_steps(run.steps)
+    finished = {entry["id"]: entry for entry in kept if entry["status"] in FINISHED}
+    plan.steps = [
+        step
+        for step in plan.steps
+        if step.again
+        or step.id not in finished
+        or _body(step) != _body(Step.read(finished[step.id]))
+    ]
+    ids = {step.id for step in plan.steps}
+    name_steps(plan.steps, ids | {entry["id"] for entry in kept}, len(kept) + 1)
+    rules = run.rules({*finished, *(entry["id"] for entry in kept if entry["id"] not in ids)})
+    faults = plan_faults(plan, rules) or [*_refusals(run, plan)]
+    if (
+        not faults
+        and run.agent.checks.plan
+        and (fault := await objection(run.agent.checks.plan, plan.dump()))
+    ):
+        faults = [f"the plan was refused: {fault}"]
+    if faults:
+        raise PlanError(*faults[:30])
+
+
+def _known_calls(run: Run, plan: Plan) -> Iterator[tuple[Step, str]]:
+    """The steps whose arguments are written out, each with the fingerprint of its call."""
+    for step in plan.steps:
+        if step.tool and step.for_each is None and not any(holes(step.args)):
+            yield step, fingerprint(step.tool, run.tools[step.tool].fit(step.args | step.literal))
+
+
+def _refusals(run: Run, plan: Plan) -> Iterator[str]:
+    if plan.open and run.settings.mode == "plan_once":
+        yield "`open` is not allowed: plan the whole job"
+    if not plan.steps and (plan.open or not run.steps):
+        yield "every step has already run: use the results, or give new steps new ids"
+    bodies = set(map(_body, plan.steps))
+    for old in (*(r["steps"] for r in run.revisions if r["reason"] != "message"), run.steps):
+        unfinished = [entry for entry in old if entry["status"] not in FINISHED]
+        failed = any(entry.get("failure") in OWN_FAULTS for entry in unfinished)
+        if failed and not _asked_for(run) and bodies == {_body(Step.read(e)) for e in unfinished}:
+            yield "it repeats a plan that has failed: try another way, or reply with `unmet`"
+            return
+    for step, mark in _known_calls(run, plan):
+        if mark in Decisions.of(run).refused:
+            yield f"{step.id}: the user has turned this call down: leave it out"
+        elif step is plan.steps[0] and run.books.failures[mark] >= 2:
+            yield f"{step.id}: this call has already failed twice: try another way"
+
+
+def _asked_for(run: Run) -> bool:
+    note = run.turn["history"][-1]["note"] if run.turn["history"] else None
+    return bool(note and note["reason"] in ("feedback", "message"))
+
+
+def _doubts(run: Run, plan: Plan) -> Iterator[str]:
+    for step, mark in _known_calls(run, plan):
+        made = run.ledger.made(mark) if not step.again else None
+        if made and set(made.owner[::4]) <= run.plans:
+            yield f"{step.id}: step {made.step} has made this write: leave it out, or add `again`"
+    thinking = [step for step in plan.steps if step.think and step.for_each is None]
+    bare = [step for step in thinking if not (step.check or step.done_when or step.returns)]
+    if len(bare) == len(plan.steps) > 2 and not (run.inputs or run.steps):
+        yield "this needs no plan: answer in plain text"
+    elif len(thinking) > _MOST_THINKING:
+        yield f"{len(thinking)} think steps are too fine: merge them, or use for_each"
+    loose = [step.tool for step in plan.steps if step.tool and not step.names]
+    if len(loose) > _MOST_ALIKE * len(set(loose)):
+        yield f"{len(loose)} like steps are too fine: use for_each"
+
+
+async def _critique(run: Run, text: str) -> str | None:
+    room = await run.session.room("critic")
+    return await judge(
+        run,
+        "critic",
+        f"{run.epoch}/critique",
+        "Would this plan meet the goal, with nothing missing and nothing beyond what was asked?",
+        f"Goal: {run.turn['goal']}",
+        "Tools:\n" + clip("\n".join(tool.listing for tool in run.tools.values()), room // 3),
+        f"Plan: {clip(text, room // 2)}",
+    )
+
+
+def record(run: Run, proposal: Proposal) -> None:
+    """Add the proposal to the turn's history, and put its plan in place."""
+    history, plan = run.turn["history"], proposal.plan
+    note = history[-1]["note"] if history else None
+    unfinished = [e for e in run.steps if e["status"] not in FINISHED and not e.get("kept")]
+    if note and run.steps and (plan or note["reason"] == "message"):
+        if note["reason"] != "round" or unfinished:
+            _revise(run, plan or Plan(steps=[]), unfinished)
+        if not plan:
+            run.plan = {"steps": kept_steps(run.steps)}
+    if plan:
+        run.plan = plan_state(plan, run.epoch, run.tools, run.plan)
+    run.journal.note(f"plan/{run.epoch}", {"text": proposal.text, "open": bool(plan and plan.open)})
+    history.append({"plan": run.epoch, "note": None})
+    run.turn["rounds"] += 1
+
+
+def _revise(run: Run, plan: Plan, unfinished: list[Entry]) -> None:
+    note: Any = run.turn["history"][-1]["note"]
+    failed = [entry for entry in unfinished if entry.get("failure") in OWN_FAULTS]
+    actions = [Step.read(entry).action for entry in failed[:3]]
+    evidence = [note["text"], *(f"{entry['id']}: {entry['error']}" for entry in failed[:5])]
+    dropped = [entry["id"] for entry in unfinished if not has_value(entry)]
+    assumed = f"{' and '.join(actions)} would work" if failed else "the plan would meet the goal"
+    last = next((entry["plan"] for entry in reversed(run.steps)), "")
+    revision = Revision(
+        reason=note["reason"],
+        assumption=plan.assumption or assumed,
+        evidence=preview("\n".join(filter(None, evidence)), 2000),
+        change=preview(
+            f"Dropped: {', '.join(dropped) or 'nothing'}. "
+            f"Added: {'; '.join(step.action for step in plan.steps[:10]) or 'nothing'}.",
+            1000,
+        ),
+        lesson=plan.lesson,
+        steps=[dict(e) for e in run.steps if e["plan"] == last or not has_value(e)],
+        at=run.books.clock(),
+    )
+    run.revisions.append(revision)
+    run.emit("revision", revision=revision)

@@ -1,0 +1,1 @@
+"""Wiring and routing, and the graph that langgraph.json names."""

@@ -1,0 +1,169 @@
+"""The compiled graph. Around each run it holds the thread's lock and opens its journal."""
+
+import contextlib
+import uuid
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from typing import Any, Self
+
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal._config import ensure_config
+from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER, CONFIG_KEY_READ
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Command
+from pydantic import TypeAdapter
+
+from planloom.concurrency import iterate, wait_for
+from planloom.errors import UsageError
+from planloom.execution.agent import Agent
+from planloom.execution.intake import begin
+from planloom.execution.results import progress
+from planloom.execution.session import Session
+from planloom.graphs.wiring import SESSION
+from planloom.settings import resolve
+from planloom.state import Entry, Input, Output, State
+from planloom.storage.database import Database, check_format, connect
+from planloom.storage.journal import Journal
+from planloom.storage.savers import Saver, backend_at, backend_of, with_async
+
+
+class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
+    agent: Agent
+
+    def copy(self, update: dict[str, Any] | None = None) -> Self:
+        twin = super().copy(update)
+        twin.agent = self.agent
+        return twin
+
+    def get_input_jsonschema(self, config: RunnableConfig | None = None) -> dict[str, Any]:
+        return TypeAdapter(Input).json_schema()
+
+    def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        yield from iterate(self.astream(input, config, **options), self._loop(config))
+
+    async def astream(
+        self, input: Any, config: RunnableConfig | None = None, **options: Any
+    ) -> AsyncGenerator[Any, None]:
+        merged = ensure_config(self.config, config)
+        known, saver = merged["configurable"], self._saver(merged)
+        settings = resolve(self.agent.settings, options.get("context"), merged)
+        own: dict[str, Any] = dict((config or {}).get("configurable", {}))
+        # Inside another graph, that graph owns the thread and decides whether this is a resume.
+        nested = CONFIG_KEY_READ in known
+        if saver and nested:
+            own[CONFIG_KEY_CHECKPOINTER] = saver
+        async with self._open(merged, lock=not nested) as (database, thread):
+            session = own[SESSION] = Session(
+                self.agent, settings, options.get("context"), database, thread
+            )
+            try:
+                before = await self._before(saver, merged, own) if saver and not nested else {}
+                if input is not None and not isinstance(input, Command):
+                    input = await begin(session, input, before, _turn_id(known, nested))
+                elif not before and not nested:
+                    raise UsageError(
+                        f"Thread {thread} has no run to resume: start one with a goal."
+                    )
+                if saver:
+                    # A side effect must never be ahead of the checkpoint that leads to it.
+                    options["durability"] = "sync"
+                chunks: Any = super().astream(
+                    input, {**(config or {}), "configurable": own}, **options
+                )
+                async with contextlib.aclosing(chunks):
+                    async for chunk in chunks:
+                        yield chunk
+            finally:
+                await session.close()
+
+    def invoke(self, *args: Any, **options: Any) -> Any:
+        config = args[1] if len(args) > 1 else options.get("config")
+        return wait_for(self.ainvoke(*args, **options), self._loop(config))
+
+    async def ainvoke(self, *args: Any, **options: Any) -> Any:
+        result = await super().ainvoke(*args, **options)
+        state = getattr(result, "value", result)
+        if isinstance(state, dict) and state.get("structured_response") is not None:
+            assert self.agent.response_format
+            state["structured_response"] = self.agent.response_format.build(
+                state["structured_response"]
+            )
+        return result
+
+    def progress(self, config: RunnableConfig) -> list[Entry]:
+        """Each step of the thread's plan as it stands now, even while it runs or after a crash."""
+        return wait_for(self.aprogress(config), self._loop(config))
+
+    async def aprogress(self, config: RunnableConfig) -> list[Entry]:
+        state, journal = await self.aread(config)
+        return progress(journal, state["plan"]["steps"])
+
+    async def aread(self, config: RunnableConfig) -> tuple[State, Journal]:
+        """The thread's stored state and the journal of its turn. It takes no lock."""
+        merged = ensure_config(self.config, config)
+        async with self._open(merged, lock=False) as (database, thread):
+            saver = self._saver(merged)
+            state = await self._before(saver, merged, {}) if saver else {}
+            if "turn" not in state:
+                raise UsageError(f"Thread {thread} has no run: check its id and the checkpointer.")
+            journal = Journal(database, thread, state["turn"]["id"])
+            await journal.load()
+            return state, journal
+
+    def delete_thread(self, thread_id: str) -> None:
+        """Delete a thread with its journal, unless it is running."""
+        wait_for(self.adelete_thread(thread_id), self._loop(None))
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        config = ensure_config(self.config, {"configurable": {"thread_id": thread_id}})
+        async with self._open(config, lock=True) as (database, thread):
+            if database and (saver := self._saver(config)):
+                await saver.adelete_thread(thread)
+                await database.call(database.backend.delete, thread)
+
+    def _saver(self, config: RunnableConfig) -> Saver | None:
+        saver = self._resolve_checkpointer(config)
+        return with_async(saver) if saver else None
+
+    def _loop(self, config: RunnableConfig | None) -> Any:
+        """An async saver is tied to its loop, so sync calls run there."""
+        loop = getattr(self._saver(ensure_config(self.config, config)), "loop", None)
+        return loop if loop and loop.is_running() else None
+
+    @contextlib.asynccontextmanager
+    async def _open(
+        self, config: RunnableConfig, lock: bool
+    ) -> AsyncIterator[tuple[Database | None, str]]:
+        saver, thread = self._saver(config), config["configurable"].get("thread_id")
+        if not saver:
+            yield None, str(thread or "")
+            return
+        if thread is None:
+            raise UsageError(
+                'A checkpointer needs a thread: pass {"configurable": {"thread_id": …}}.'
+            )
+        backend = backend_at(self.agent.journal) if self.agent.journal else await backend_of(saver)
+        async with connect(backend) as database:
+            with backend.errors():
+                async with database.holding(str(thread)) if lock else contextlib.nullcontext():
+                    yield database, str(thread)
+
+    async def _before(self, saver: Saver, config: RunnableConfig, own: dict[str, Any]) -> State:
+        """The state that the run starts from."""
+        known = config["configurable"]
+        thread = {"thread_id": known["thread_id"], "checkpoint_ns": known.get("checkpoint_ns", "")}
+        saved = await saver.aget_tuple({"configurable": thread})
+        if saved and (asked := known.get("checkpoint_id")):
+            if asked == saved.checkpoint["id"]:
+                own.pop("checkpoint_id", None)  # naming the latest is a resume, and no fork
+            else:
+                saved = await saver.aget_tuple({"configurable": thread | {"checkpoint_id": asked}})
+        state: Any = saved.checkpoint["channel_values"] if saved else {}
+        check_format(state.get("turn", {}).get("format", 0), f"Thread {thread['thread_id']}")
+        before: State = state
+        return before
+
+
+def _turn_id(known: Mapping[str, Any], nested: bool) -> str:
+    # LangGraph's server may start a run over after a crash, which must find the same journal.
+    served = not nested and known.get("assistant_id") and known.get("run_id")
+    return uuid.UUID(str(served)).hex if served else uuid.uuid4().hex

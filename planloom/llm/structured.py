@@ -1,0 +1,54 @@
+"""Replies that must be JSON of a given schema."""
+
+from typing import Any
+
+from jsonschema import Draft202012Validator, SchemaError
+from jsonschema.exceptions import best_match
+from pydantic import PydanticUserError, TypeAdapter
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+
+from planloom.errors import UsageError
+from planloom.plan.replies import read_json
+from planloom.plan.values import compact, plain, preview
+
+
+def misfit(value: Any, schema: dict[str, Any]) -> str | None:
+    """How a value fails a schema. The empty registry keeps a `$ref` from fetching anything."""
+    try:
+        error = best_match(Draft202012Validator(schema, registry=Registry()).iter_errors(value))
+    except (Unresolvable, RecursionError):
+        return "its schema has a $ref that leads nowhere"
+    return f"at {error.json_path}: {preview(error.message, 400)}" if error else None
+
+
+def instruction(schema: dict[str, Any]) -> str:
+    return f"Reply with JSON alone, fitting this schema: {compact(schema)}"
+
+
+class Format:
+    """A `response_format`: a type that pydantic knows, a JSON Schema, or a strategy holding one."""
+
+    def __init__(self, given: Any) -> None:
+        if type(given).__name__.endswith("Strategy"):
+            given = given.schema
+        try:
+            self._type = None if isinstance(given, dict) else TypeAdapter(given)
+            self.schema: dict[str, Any] = self._type.json_schema() if self._type else given
+            Draft202012Validator.check_schema(self.schema)
+        except (PydanticUserError, SchemaError) as error:
+            cause = str(error).partition("\n")[0]
+            raise UsageError(f"response_format must be a type or JSON Schema: {cause}") from error
+
+    def read(self, text: str) -> Any:
+        """The reply's JSON. Raises ValueError if it does not fit."""
+        value = plain(read_json(text))
+        if self._type:
+            self.build(value)
+        elif fault := misfit(value, self.schema):
+            raise ValueError(fault)
+        return value
+
+    def build(self, value: Any) -> Any:
+        """State keeps plain JSON; the caller gets their own type."""
+        return self._type.validate_json(compact(value)) if self._type else value

@@ -1,0 +1,94 @@
+"""Write the answer, and say truly how the run ended."""
+
+from langchain_core.messages import AIMessage
+
+from planloom.execution import citations
+from planloom.execution.answers import MissingError, Speaker, compose, has_writer, notes, structured
+from planloom.execution.asking import judge
+from planloom.execution.claims import claimed_action
+from planloom.execution.memory import keep_findings, keep_lessons
+from planloom.execution.outcomes import outcome_of
+from planloom.execution.run import Run
+from planloom.llm.prompting import data, sections
+from planloom.state import Node
+
+_REVISIONS_FOR_A_CHECK = 2
+
+
+async def respond(run: Run) -> Node:
+    settings, checked = run.settings, run.agent.checks.answer is not None
+    reviewed = (settings.refine or checked) and not run.sub and not run.turn["stop"]
+    if run.drafts:
+        last = run.drafts[-1]
+        allowed = max(settings.refine, _REVISIONS_FOR_A_CHECK * checked)
+        if not last["critique"] or len(run.drafts) > allowed or not has_writer(run):
+            run.turn["unmet"] += [f"the answer was not accepted: {last['critique']}"] * bool(
+                last["critique"]
+            )
+            return await _deliver(run, last["text"], None)
+    elif claim := await _false_claim(run):
+        if run.can_replan and not _told_of_claim(run):
+            return run.send_back("claim", claim)
+        run.turn["answer"] = None
+        run.turn["unmet"].append("the model reported an action that no call has made")
+
+    final = not (reviewed or run.sub or run.response_format or citations.sources(run))
+    speaker = Speaker(_message_id(run)) if final else None
+    try:
+        text = await compose(run, outcome_of(run), speaker)
+    except MissingError as missing:
+        return run.send_back("evidence", str(missing))
+    if reviewed and text and not run.turn["stop"]:
+        run.drafts.append({"text": text, "critique": None})
+        return "critic"
+    return await _deliver(run, text, speaker)
+
+
+def _told_of_claim(run: Run) -> bool:
+    return any(each["note"] and each["note"]["reason"] == "claim" for each in run.turn["history"])
+
+
+async def _false_claim(run: Run) -> str | None:
+    answer = run.turn["answer"]
+    claim = claimed_action(run, answer) if answer and not run.turn["stop"] else None
+    if claim and _told_of_claim(run) and run.agent.models.has("goal_check"):
+        # The planner stands by its words, which may be a quotation or a translation.
+        question = "No action was taken. Is the answer free of any claim that one was?"
+        evidence = (f"Goal: {run.turn['goal']}", f"The answer: {data(answer or '')}")
+        return (
+            claim
+            if await judge(run, "goal_check", f"{run.epoch}/claim", question, *evidence)
+            else None
+        )
+    return claim
+
+
+def _message_id(run: Run) -> str:
+    return f"planloom-{run.turn['id'][:8]}-{run.epoch}"
+
+
+async def _deliver(run: Run, text: str, speaker: Speaker | None) -> Node:
+    if run.response_format:
+        value = structured(run, text)
+        run.output["structured_response"] = value[0] if value else None
+        if not value and not outcome_of(run)["unmet"]:
+            run.turn["unmet"].append("the answer does not fit response_format")
+    elif not (speaker and speaker.spoken):
+        text = citations.verify(run, text)
+        text = sections(text, None if run.sub else citations.listing(run, text))
+    outcome = run.output["outcome"] = outcome_of(run)
+    for entry in run.steps:
+        if entry["status"] in ("pending", "running", "waiting"):
+            entry["status"] = "blocked"
+    if run.sub:
+        run.turn["answer"] = text
+        return "__end__"
+    run.turn["answer"] = None
+    answer = sections(text, notes(run, outcome))
+    if speaker:
+        speaker.finish(answer)
+    run.output["messages"] = [AIMessage(answer, id=_message_id(run), name=run.agent.name)]
+    keep_findings(run)
+    await keep_lessons(run)
+    run.emit("outcome", outcome=outcome)
+    return "__end__"

@@ -1,0 +1,1 @@
+"""The plan: its schema, expressions, validation and streamed parsing. No LangGraph here."""

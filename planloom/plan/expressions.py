@@ -1,0 +1,193 @@
+"""Reading expressions: the names they use, and their translation for the sandbox."""
+
+import ast
+import functools
+import textwrap
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+_CONSTANTS = {"true": True, "false": False, "null": None}
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.GeneratorExp, ast.DictComp)
+_HOLDERS = (ast.Expr, ast.Assign, ast.Dict, ast.List, ast.Tuple, ast.IfExp, *_COMPREHENSIONS)
+
+
+class ExpressionError(Exception):
+    """An expression cannot be read, or failed when it ran."""
+
+
+@dataclass(frozen=True)
+class Expression:
+    source: str
+    names: frozenset[str]
+    """The names it reads and does not define."""
+    path: ast.expr | None
+    """Set if it only picks a part of a value, which takes no sandbox."""
+    filters: str | None
+    """The list's name, if it has the form `[… for x in name if …]`."""
+    code: str
+
+    @property
+    def name(self) -> str | None:
+        return self.path.id if isinstance(self.path, ast.Name) else None
+
+
+@functools.lru_cache(maxsize=16_384)
+def parse(source: str) -> Expression:
+    """Read an expression, or a python step: statements that end in one."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # such as '\d' outside a raw string
+            tree = _Spelling().visit(ast.parse(textwrap.dedent(source).strip()))
+        last = _end_in_expression(tree)
+        names = _free_names(tree)
+        alone = len(tree.body) == 1
+        if alone and _is_path(last):
+            return Expression(source, names, last, None, "")
+        filters = _filtered_list(last) if alone else None
+        return Expression(source, names, None, filters, ast.unparse(_ForSandbox().visit(tree)))
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        cause = error.msg if isinstance(error, SyntaxError) else error
+        raise ExpressionError(f"`{source[:200]}` is not valid Python: {cause}") from None
+
+
+def follow(path: ast.expr, names: dict[str, Any]) -> Any:
+    """The part of a value that a path picks."""
+    if isinstance(path, ast.Constant):
+        return path.value
+    if isinstance(path, ast.Name):
+        if path.id not in names:
+            raise ExpressionError(f"there is no result named {path.id!r}")
+        return names[path.id]
+    assert isinstance(path, ast.Attribute | ast.Subscript)
+    whole = follow(path.value, names)
+    key = path.attr if isinstance(path, ast.Attribute) else follow(path.slice, names)
+    try:
+        # JSON has turned number keys into text.
+        return whole[str(key) if isinstance(whole, dict) and type(key) is int else key]
+    except (LookupError, TypeError):
+        raise ExpressionError(f"{ast.unparse(path.value)} has no {key!r}") from None
+
+
+def _is_path(node: ast.expr) -> bool:
+    if isinstance(node, ast.Subscript):
+        return _is_path(node.value) and _is_path(node.slice)
+    if isinstance(node, ast.Attribute):
+        return _is_path(node.value) and not ast.unparse(node).startswith("math.")
+    if isinstance(node, ast.Constant):
+        return isinstance(node.value, str | int | float | None)
+    return isinstance(node, ast.Name)
+
+
+def _filtered_list(node: ast.expr) -> str | None:
+    if isinstance(node, ast.ListComp) and node.generators[0].ifs:
+        name = getattr(node.generators[0].iter, "id", None)
+        if name and sum(getattr(each, "id", None) == name for each in ast.walk(node)) == 1:
+            return str(name)
+    return None
+
+
+def _end_in_expression(tree: ast.Module) -> ast.expr:
+    match tree.body[-1:]:
+        case [ast.Expr(ast.Call(ast.Name("print"), [value])) | ast.Expr(value)]:
+            tree.body.pop()
+        case [ast.Return(ast.expr() as value)]:
+            tree.body.pop()
+        case [ast.Assign([ast.Name(name)])]:
+            value = ast.Name(name, ast.Load())
+        case _:
+            raise ValueError("it must end in an expression, which is its value")
+    tree.body.append(ast.Expr(value))
+    return value
+
+
+def _free_names(tree: ast.Module) -> frozenset[str]:
+    """Names read before they are bound. One that is called is a function, never a result."""
+    free: set[str] = set()
+    functions: list[tuple[ast.FunctionDef | ast.Lambda, set[str]]] = []
+
+    def visit(node: ast.AST, bound: set[str]) -> None:
+        children = list(ast.iter_child_nodes(node))
+        match node:
+            case ast.Name(name, ast.Load()) | ast.AugAssign(ast.Name(name)) if name not in bound:
+                free.add(name)
+            case ast.Name(name) | ast.ExceptHandler(name=str(name)) | ast.ClassDef(name):
+                bound.add(name)
+            case ast.alias(name, alias):
+                bound.add(alias or name.partition(".")[0])
+            case ast.FunctionDef() | ast.Lambda():
+                bound.add(getattr(node, "name", ""))
+                functions.append((node, bound))  # its body runs later, and sees later names
+                return
+            case ast.arg(name):
+                bound.add(name)
+            case ast.Call(ast.Name()):
+                children = children[1:]
+            case ast.Assign(value=first) | ast.NamedExpr(value=first) | ast.For(iter=first):
+                children.sort(key=lambda child: child is not first)
+            case ast.IfExp(test=first) | ast.comprehension(iter=first):
+                children.sort(key=lambda child: child is not first)
+            case _ if isinstance(node, _COMPREHENSIONS):
+                bound = set(bound)
+                children.sort(key=lambda child: not isinstance(child, ast.comprehension))
+        for child in children:
+            visit(child, bound)
+
+    visit(tree, set())
+    for function, outer in functions:
+        inner = set(outer)
+        for part in ast.iter_child_nodes(function):
+            visit(part, inner)
+    return frozenset(free)
+
+
+class _Spelling(ast.NodeTransformer):
+    """Accept JSON's constants, and template braces where none are needed."""
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Constant(_CONSTANTS[node.id]) if node.id in _CONSTANTS else node
+
+    def visit_Set(self, node: ast.Set) -> Any:
+        match node:
+            case ast.Set([ast.Set([inner])]):
+                return self.visit(inner)
+        return self.generic_visit(node)
+
+
+class _ForSandbox(ast.NodeTransformer):
+    """Accept `order.id` for `order['id']`, and bridge where the sandbox differs from CPython."""
+
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        if isinstance(node, _HOLDERS):
+            for child in ast.iter_child_nodes(node):
+                match child:  # these would leave the sandbox as their repr
+                    case ast.Call(ast.Attribute(attr="keys" | "values" | "items"), []):
+                        _wrap("list", child)
+                    case ast.Call(ast.Name("range")):
+                        _wrap("list", child)
+        return super().generic_visit(node)
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        match node:
+            case ast.Call(ast.Name("next"), [ast.GeneratorExp() as items, *_]):
+                node.args[0] = ast.Call(ast.Name("iter", ast.Load()), [items], [])
+        if isinstance(node.func, ast.Attribute):
+            node.func.value = self.visit(node.func.value)
+        else:
+            node.func = self.visit(node.func)
+        node.args = [self.visit(arg) for arg in node.args]
+        node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        node.value = self.visit(node.value)
+        if not isinstance(node.ctx, ast.Load):
+            return node
+        name = node.attr
+        of_dict = "(lambda k: o.get(k))" if name == "get" else f"o[{name!r}]"
+        pick = ast.parse(f"lambda o: {of_dict} if isinstance(o, dict) else o.{name}", mode="eval")
+        return ast.Call(pick.body, [node.value], [])
+
+
+def _wrap(function: str, call: ast.Call) -> None:
+    call.args = [ast.Call(call.func, call.args, call.keywords)]
+    call.func, call.keywords = ast.Name(function, ast.Load()), []

@@ -1,0 +1,93 @@
+"""Finding a plan, or other JSON, in a model's text: when it is whole, and while it streams."""
+
+import json
+import re
+from typing import Any
+
+_decoder = json.JSONDecoder(strict=False)  # models put real line breaks in strings
+_STEPS = re.compile(r'"steps"\s*:\s*\[')
+_STRUCTURE = re.compile(r'["\\{}\[\]]')
+_OPENING = re.compile(r"(?:```\w*\s*)?(?=[{\[])")
+_PLAN_KEYS = "steps|ask|unmet|open|todo|criteria|assumption|lesson|tool|python|think"
+_PLAN = re.compile(rf"""\{{\s*["']?(?:{_PLAN_KEYS})["']?\s*:""")
+_STEP_KEYS = {"tool", "python", "think", "agent"}
+
+
+def read_json(text: str) -> Any:
+    """The JSON value that a reply consists of, or the first object or array in it."""
+    text = re.sub(r"^```\w*\s*|\s*```$", "", text.strip())
+    try:
+        return _decoder.decode(text)
+    except ValueError:
+        if not (start := re.search(r"[{\[]", text)):
+            raise ValueError("it holds no JSON") from None
+        return _decoder.raw_decode(text, start.start())[0]
+
+
+def read_planner(text: str) -> dict[str, Any] | None:
+    """The planner's JSON, or None if the reply is prose. Raises ValueError if it is broken."""
+    opening = _OPENING.match(text)
+    marked = _PLAN.search(text)
+    if opening:
+        try:
+            value, _ = _decoder.raw_decode(text, opening.end())
+        except ValueError:
+            if _STEPS.search(text) or (marked and marked.start() == opening.end()):
+                raise
+            return None
+    elif marked and re.search(r"""steps["']?\s*:\s*\[|"(ask|unmet)"\s*:""", text):
+        value, _ = _decoder.raw_decode(text, marked.start())
+    else:
+        return None
+    steps = value.get("steps", [value]) if isinstance(value, dict) else value
+    if isinstance(steps, list) and any(
+        isinstance(s, dict) and s.keys() & _STEP_KEYS for s in steps
+    ):
+        return value if isinstance(value, dict) and "steps" in value else {"steps": steps}
+    if isinstance(value, dict) and value.keys() & {"steps", "ask", "unmet"}:
+        return value
+    return None  # JSON that the user asked for
+
+
+class StepScanner:
+    """Yields each step of a streaming plan as soon as it is whole, reading each character once."""
+
+    def __init__(self) -> None:
+        self._head: str | None = ""
+        self._pieces: list[str] = []
+        self._depth = 0
+        self._in_string = self._escaped = False
+
+    def feed(self, text: str) -> list[Any]:
+        if self._head is not None:
+            text = self._head + text
+            if not (found := _STEPS.search(text)):
+                self._head = text[-40:]
+                return []
+            self._head, text = None, text[found.end() :]
+        steps: list[Any] = []
+        start, skip = 0, 0 if self._escaped else -1
+        for mark in _STRUCTURE.finditer(text):
+            at, sign = mark.start(), mark.group()
+            if at == skip or self._depth < 0:
+                continue
+            if sign == "\\":
+                skip = at + 1
+            elif sign == '"':
+                self._in_string = not self._in_string
+            elif not self._in_string:
+                self._depth += 1 if sign in "{[" else -1
+                if sign == "{" and self._depth == 1:
+                    start, self._pieces = at, []
+                elif sign == "}" and self._depth == 0:
+                    steps.append(self._decode(text[start : at + 1]))
+        self._escaped = skip == len(text)
+        if self._depth > 0:
+            self._pieces.append(text[start:])
+        return steps
+
+    def _decode(self, end: str) -> Any:
+        try:
+            return _decoder.decode("".join(self._pieces) + end)
+        except ValueError:
+            return None

@@ -1,0 +1,104 @@
+"""Every setting, with its default. They are given at build time, or per run as context."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+from uuid import UUID
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+
+from planloom.errors import UsageError
+
+
+class Settings(BaseModel):
+    # Other keys are a caller's own context, meant for their tools.
+    model_config = ConfigDict(
+        extra="ignore", frozen=True, use_attribute_docstrings=True, coerce_numbers_to_str=True
+    )
+
+    mode: Literal["auto", "plan_once", "react"] = "auto"
+    """auto plans as far as it can see; plan_once never replans; react plans a round at a time."""
+    review_plan: bool = False
+    """Wait for a person to approve or edit each plan."""
+    plan_only: bool = False
+    """Make a plan and run none of it."""
+    read_only: bool = False
+    """Refuse every tool that may write."""
+    critique_plan: bool = False
+    """Have the critic read each plan before it runs."""
+    refine: int = Field(default=0, ge=0, le=10)
+    """Rounds of critique and revision of the answer."""
+    small_model: bool = False
+    """Use a short planner prompt and constrain its reply to a schema, for small local models."""
+    user_id: str | None = None
+    """Whose lessons to read and keep. With none, no lesson is stored."""
+
+    max_concurrency: int = Field(default=16, ge=1)
+    """Calls that one run makes at once."""
+    tool_timeout: float = Field(default=120, gt=0)
+    """Seconds allowed for a tool call."""
+    retries: int = Field(default=4, ge=0)
+    """Further tries of a safe call that failed."""
+    retry_delay: float = Field(default=0.05, ge=0)
+    """Seconds before the first retry. Each later one waits four times as long, up to 30."""
+
+    model_timeout: float = Field(default=180, gt=0)
+    """Seconds that a model may stay silent. A whole reply may take five times as long."""
+    model_retries: int = Field(default=3, ge=0)
+    """Further tries of a model request that failed on the way."""
+    max_model_requests: int | None = Field(default=None, ge=1)
+    """Model requests that this agent makes at once, over all its runs in the process."""
+    context_window: int | None = Field(default=None, ge=2000)
+    """The model's window in tokens. By default its profile's, up to 128,000, or else 32,000."""
+
+    max_steps: int = Field(default=5000, ge=1)
+    """Steps in one turn."""
+    max_tool_calls: int = Field(default=200_000, ge=0)
+    """Tool calls in one turn."""
+    max_replans: int = Field(default=3, ge=0)
+    """New plans after a failure, in one turn."""
+    max_rounds: int = Field(default=25, ge=1)
+    """Plans in one turn, the rounds of an open plan included."""
+    max_depth: int = Field(default=2, ge=0)
+    """Levels of agent steps."""
+    max_tokens: int = Field(default=2_000_000, ge=1)
+    """Model tokens in one turn."""
+    max_seconds: float = Field(default=3600, gt=0)
+    """Working time in one turn. Time spent waiting for a person is not counted."""
+    check_interval: float = Field(default=300, gt=0)
+    """Seconds between goal checks in a long run."""
+
+
+def read(values: Mapping[str, Any]) -> Settings:
+    if stray := values.keys() - Settings.model_fields.keys():
+        raise UsageError(f"There is no setting {min(stray)!r}: see planloom.Settings.")
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise UsageError(f"The setting {fault['loc'][0]} is wrong: {fault['msg']}.") from None
+
+
+def form(built: Settings) -> type[Settings]:
+    """The context schema. It has the agent's defaults, so an untouched form changes nothing."""
+    fields: dict[str, Any] = {
+        name: (Annotated[info.annotation, info], getattr(built, name))
+        for name, info in Settings.model_fields.items()
+        if name in built.model_fields_set
+    }
+    return create_model("Settings", __base__=Settings, **fields) if fields else Settings
+
+
+def resolve(built: Settings, context: Any, config: Mapping[str, Any]) -> Settings:
+    """The settings of one run. A context of the caller's own type can give only `user_id`."""
+    given: dict[str, Any] = {"user_id": config["configurable"].get("user_id")}
+    given["max_concurrency"] = config.get("max_concurrency")
+    given = {name: value for name, value in given.items() if value is not None}
+    if isinstance(context, Settings):
+        given |= context.model_dump(exclude_unset=True)
+    elif isinstance(context, Mapping):
+        given |= {name: context[name] for name in context.keys() & Settings.model_fields.keys()}
+    elif user := getattr(context, "user_id", None):
+        given["user_id"] = user
+    if isinstance(given.get("user_id"), UUID):
+        given["user_id"] = str(given["user_id"])
+    return read(built.model_dump() | given) if given else built

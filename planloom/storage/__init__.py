@@ -1,0 +1,1 @@
+"""The checkpointer and the journal, in memory, SQLite or PostgreSQL."""
