@@ -1,0 +1,3 @@
+from planloom.cli import main
+
+main()

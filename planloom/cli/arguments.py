@@ -1,0 +1,153 @@
+"""The options that describe a run, and reading them."""
+
+import contextlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from planloom.errors import PlanError, UsageError
+
+if TYPE_CHECKING:
+    from planloom.environment import Options
+
+PLANS = Path("plans")
+
+
+def _option(name: str, metavar: str | None, help: str, panel: str | None = None) -> Any:
+    return typer.Option(name, metavar=metavar, help=help, rich_help_panel=panel)
+
+
+_TOOLS, _CONTROL = "Model and tools", "Control"
+Many = list[str] | None
+PlanName = Annotated[
+    str | None, _option("--plan", "FILE|NAME", "Run this plan file, or plans/NAME.json.")
+]
+Inputs = Annotated[
+    Many, _option("--input", "NAME=VALUE", "An input, as JSON or text. Can be repeated.")
+]
+AsJson = Annotated[bool, _option("--json", None, "Print the result as JSON.")]
+Thread = Annotated[
+    str | None, _option("--thread", "ID", "Name the run, or follow up on the run with this id.")
+]
+Model = Annotated[str | None, _option("--model", "NAME", "In place of PLANLOOM_MODEL.", _TOOLS)]
+Tools = Annotated[
+    Many, _option("--tools", "MODULE:NAME", "Your own tool, or list of tools.", _TOOLS)
+]
+Mcp = Annotated[str | None, _option("--mcp", "FILE", "An mcpServers JSON file.", _TOOLS)]
+AllowPrivate = Annotated[
+    Many, _option("--allow-private", "HOST", "Let fetch_page reach this private host.", _TOOLS)
+]
+Approve = Annotated[Many, _option("--approve", "TOOL", "Never ask about this tool.", _CONTROL)]
+Ask = Annotated[Many, _option("--ask", "TOOL", "Always ask about this tool.", _CONTROL)]
+Review = Annotated[bool, _option("--review", None, "Ask before running each plan.", _CONTROL)]
+PlanOnly = Annotated[bool, _option("--plan-only", None, "Print a plan, run nothing.", _CONTROL)]
+ReadOnly = Annotated[bool, _option("--read-only", None, "Refuse tools that may write.", _CONTROL)]
+Mode = Annotated[
+    Literal["auto", "plan_once", "react"] | None,
+    _option("--mode", "MODE", "auto, plan_once or react.", _CONTROL),
+]
+Set = Annotated[Many, _option("--set", "NAME=VALUE", "Any setting: max_replans=1.", _CONTROL)]
+
+
+def _pairs(given: Many, flag: str) -> dict[str, str]:
+    pairs = {}
+    for each in given or ():
+        name, equals, value = each.partition("=")
+        if not equals or not name.strip():
+            raise UsageError(f"{flag} {each} has no name or no value: write {flag} NAME=VALUE.")
+        pairs[name.strip()] = value
+    return pairs
+
+
+def read_inputs(given: Many, plan: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """JSON where it reads as such, but text where the plan's default is, or digits would go."""
+    defaults = (plan or {}).get("inputs") or {}
+    inputs: dict[str, Any] = dict(_pairs(given, "--input"))
+    for name, text in inputs.items():
+        with contextlib.suppress(ValueError, RecursionError):
+            value = json.loads(text)
+            default = defaults.get(name)
+            changed = isinstance(value, float) and (str(value) != text or not text[-1].isdigit())
+            if not isinstance(default, str) and (not changed or isinstance(default, int | float)):
+                inputs[name] = value
+    return inputs
+
+
+def read_plan(name: str) -> dict[str, Any]:
+    """The plan in this file, or the saved plan of this name."""
+    from planloom.environment import read_text
+
+    path, saved = Path(name).expanduser(), PLANS / f"{name}.json"
+    if not path.exists() or path.is_dir():
+        if not saved.is_file():
+            raise UsageError(f"There is no plan file {path}, and no {saved}: check the name.")
+        path = saved
+    return parse_plan(read_text(path), str(path))
+
+
+def parse_plan(text: str, name: str) -> dict[str, Any]:
+    from planloom.plan.schema import Plan
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for key, value in pairs:
+            if found.setdefault(key, value) is not value:
+                raise UsageError(f"{name} has {key!r} twice in one object: remove one.")
+        return found
+
+    try:
+        return Plan.read(json.loads(text, object_pairs_hook=unique)).dump()
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}, column {error.colno}"
+        raise UsageError(f"{name} is not JSON ({error.msg}): correct {where}.") from None
+    except RecursionError:
+        raise UsageError(f"{name} is nested too deeply to be a plan: check the file.") from None
+    except PlanError as error:
+        raise UsageError(f"{name} is not a valid plan: {'; '.join(error.faults)}.") from None
+
+
+def read_options(
+    earlier: "Options | None" = None,
+    *,
+    model: str | None = None,
+    tools: Many = None,
+    mcp: str | None = None,
+    approve: Many = None,
+    ask: Many = None,
+    allow_private: Many = None,
+    set_: Many = None,
+    **settings: Any,
+) -> "Options":
+    """The command line's options, laid over those that the run had before."""
+    from planloom.environment import Environment, Options
+    from planloom.settings import read
+
+    env = Environment()
+    old = earlier or Options(workspace=str(Path(env.workspace).expanduser().resolve()))
+    if not earlier:
+        tools, mcp = tools or env.tools, mcp or env.mcp
+    given = {name.replace("-", "_"): value for name, value in _pairs(set_, "--set").items()}
+    given |= {name: value for name, value in settings.items() if value}
+
+    def joined(before: list[str], new: Many, without: Many = None) -> list[str]:
+        kept = [each for each in before if each not in _split(without)]
+        return list(dict.fromkeys([*kept, *_split(new)]))
+
+    return Options(
+        workspace=old.workspace,
+        model=model or old.model,
+        models=old.models | env.models,
+        tools=joined(old.tools, tools),
+        mcp=str(Path(mcp).expanduser().absolute()) if mcp else old.mcp,
+        approve=joined(old.approve, approve, ask),
+        ask=joined(old.ask, ask, approve),
+        allow_private=joined(old.allow_private, allow_private),
+        settings=read(old.settings | given).model_dump(exclude_unset=True),
+    )
+
+
+def _split(values: Many) -> list[str]:
+    return [part.strip() for value in values or () for part in value.split(",") if part.strip()]

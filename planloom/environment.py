@@ -1,0 +1,131 @@
+"""What the command line and the server take from the environment, and what a run remembers."""
+
+import io
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from dotenv import dotenv_values
+from pydantic import BaseModel, Field, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from planloom.errors import UsageError
+
+DEFAULT_MODEL = "gpt-6.2-sol"
+DEFAULT_DB = ".planloom/runs.db"
+
+_OWN = re.compile(r"(PLANLOOM|LANGSMITH)_\w+|\w+_API_KEY|OPENAI_BASE_URL|AZURE_OPENAI_ENDPOINT")
+_KEY_OF_URL = {
+    "OPENAI_BASE_URL": "OPENAI_API_KEY",
+    "AZURE_OPENAI_ENDPOINT": "AZURE_OPENAI_API_KEY",
+    "LANGSMITH_ENDPOINT": "LANGSMITH_API_KEY",
+}
+
+
+class Environment(BaseSettings):
+    """Each field is read from PLANLOOM_ and its name."""
+
+    model_config = SettingsConfigDict(env_prefix="PLANLOOM_", env_ignore_empty=True)
+
+    model: str | None = None
+    planner_model: str | None = None
+    executor_model: str | None = None
+    critic_model: str | None = None
+    goal_check_model: str | None = None
+    respond_model: str | None = None
+    db: str = Field(default=DEFAULT_DB, repr=False)
+    workspace: str = "."
+    tools: Annotated[list[str], NoDecode] = []
+    mcp: str | None = None
+
+    @field_validator("tools", mode="before")
+    @classmethod
+    def _listed(cls, value: Any) -> Any:
+        return re.split(r"\s*,\s*", value.strip(" ,")) if isinstance(value, str) else value
+
+    @property
+    def models(self) -> dict[str, str]:
+        """By role, with the model of all other roles under "default"."""
+        named = {
+            name.removesuffix("model").rstrip("_") or "default": value
+            for name, value in self
+            if name.endswith("model") and value
+        }
+        return named
+
+
+class Options(BaseModel):
+    """All that rebuilds a run's agent. It is stored with the run, so it holds no key."""
+
+    workspace: str = "."
+    model: str | None = None
+    """From --model, which outranks the environment."""
+    models: dict[str, str] = {}
+    """What the environment named when the run began, for a shell that names none."""
+    tools: list[str] = []
+    mcp: str | None = None
+    approve: list[str] = []
+    ask: list[str] = []
+    allow_private: list[str] = []
+    settings: dict[str, Any] = {}
+
+    def chosen_models(self) -> dict[str, str]:
+        models = self.models | Environment().models
+        if self.model:
+            models["default"] = self.model
+        if os.environ.get("OPENAI_API_KEY") and not os.environ.get("OPENAI_BASE_URL"):
+            models.setdefault("default", DEFAULT_MODEL)
+        return models
+
+
+def read_text(path: Path) -> str:
+    """A file of the user's, however it was saved."""
+    from langchain_core.tools import ToolException
+
+    from planloom.tools.text import decode
+    from planloom.tools.workspace import MAX_FILE
+
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE + 1)
+        if len(data) > MAX_FILE:
+            raise UsageError(f"{path} is over {MAX_FILE // 10**6} MB: use a smaller file.")
+        return decode(data, str(path)).text
+    except OSError as error:
+        raise UsageError(f"Cannot read {path} ({error.strerror}): check its path.") from None
+    except ToolException as error:
+        raise UsageError(str(error)) from None
+
+
+def load_dotenv(folder: str = ".", *, everything: bool = False) -> None:
+    """Add a folder's `.env` to the environment. What is set there already stays.
+
+    The folder may be a stranger's, so its file cannot set a proxy, say, or have the shell's key
+    sent to its own URL. `everything` is for a user who runs the folder's own tools anyway.
+    """
+    if not (path := Path(folder, ".env")).is_file():
+        return
+    found = dotenv_values(stream=io.StringIO(read_text(path)), interpolate=False)
+    new = {k: v for k, v in found.items() if v and (everything or _OWN.fullmatch(k))}
+    kept = {name for name in new if os.environ.get(name)}
+    for url, key in _KEY_OF_URL.items():
+        if url in new and url not in kept and os.environ.get(key):
+            if key not in new:
+                raise UsageError(
+                    f"{path} sets {url}, and your shell's {key} is not sent there unasked: "
+                    "set both in the same place."
+                )
+            kept.discard(key)
+    os.environ.update({name: value for name, value in new.items() if name not in kept})
+
+
+def prepare_folder(db: str) -> None:
+    """Make `.planloom/`, if that is where the database lies, and have git ignore it."""
+    from planloom.storage.sqlite import errors
+
+    if (folder := Path(db).parent).name == ".planloom":
+        with errors(Path(db)):
+            folder.mkdir(parents=True, exist_ok=True)
+            if not (ignore := folder / ".gitignore").exists():
+                ignore.write_text("*\n")
