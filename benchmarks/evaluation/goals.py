@@ -1,0 +1,152 @@
+"""Goals that code can score: our own, from a JSONL file, or drawn from the public task sets."""
+
+import itertools
+import json
+import random
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from langchain_core.tools import BaseTool
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from benchmarks import tasks
+from benchmarks.evaluation.worlds import WORLDS
+
+Scorer = Callable[[str], str | None]
+"""Given the answer, says what is wrong with it or with the tools' state, if anything."""
+
+
+@dataclass
+class Goal:
+    id: str
+    group: str
+    text: str
+    start: Callable[[], tuple[list[BaseTool], Scorer]]
+    """Fresh tools, and the scorer that watches them."""
+    possible: bool = True
+    line: dict[str, Any] | None = None
+    """For a goal of our own, all that is needed to run it again."""
+
+
+class Line(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    id: str = Field(pattern=r"^[\w-]+$")
+    world: str
+    goal: str
+    says: list[re.Pattern[str]] = []
+    """Each must be found in the answer."""
+    changes: dict[str, re.Pattern[str] | None] = {}
+    """Every key of the world's state that must change, and no other may. None means deleted."""
+    possible: bool = True
+    """If false, the run must also admit that the goal was not met."""
+
+    @field_validator("world")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        if name not in WORLDS:
+            raise ValueError(f"use one of {', '.join(WORLDS)}")
+        return name
+
+
+def own(given: dict[str, Any]) -> Goal:
+    line = Line.model_validate(given)
+
+    def start() -> tuple[list[BaseTool], Scorer]:
+        world = WORLDS[line.world]()
+        before = dict(world.state)
+
+        def score(answer: str) -> str | None:
+            after = world.state
+            changed = {k: after.get(k) for k in before | after if before.get(k) != after.get(k)}
+            if changed.keys() != line.changes.keys() or not all(
+                _fits(changed[key], pattern) for key, pattern in line.changes.items()
+            ):
+                return f"the changes were {changed}"
+            plain = re.sub(r"(?<=\d),(?=\d{3})", "", answer)
+            missing = [each.pattern for each in line.says if not each.search(plain)]
+            return f"the answer lacks {missing}" if missing else None
+
+        return world.tools(), score
+
+    chinese = re.search("[一-鿿]", line.goal)
+    return Goal(
+        line.id, "Chinese" if chinese else "English", line.goal, start, line.possible, given
+    )
+
+
+def _fits(value: str | None, pattern: re.Pattern[str] | None) -> bool:
+    if value is None or pattern is None:
+        return value is pattern
+    return bool(pattern.search(value))
+
+
+def from_file(path: Path) -> list[Goal]:
+    goals: dict[str, Goal] = {}
+    for number, line in enumerate(tasks.read_lines(path), 1):
+        try:
+            goal = own(line)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            where = ".".join(map(str, fault["loc"]))
+            raise SystemExit(f"Goal {number} of {path} is wrong: {where}: {fault['msg']}") from None
+        if goals.setdefault(goal.id, goal) is not goal:
+            raise SystemExit(f"Two goals of {path} are named {goal.id}: rename one.")
+    return list(goals.values())
+
+
+def answer_form(task: tasks.Task) -> str:
+    """What to say about the answer. It depends on the gold answer's type alone."""
+    if "gold_answer" not in task:
+        return ""
+    form = {
+        dict: "a flat JSON object that maps each subject to its value, "
+        "both exactly as the tool gives them",
+        list: "a JSON list of the values, exactly as the tool gives them",
+    }.get(type(task["gold_answer"]), "the number alone, unrounded and without a unit")
+    return f'\n\nEnd your reply with "ANSWER:" followed by {form}.'
+
+
+def read_answer(text: str) -> Any:
+    tail = re.sub(r"^[\s*`]*(json\b)?\s*", "", text.rpartition("ANSWER:")[2])
+    if number := re.match(r"-?\d{1,3}(,\d{3})+(\.\d+)?", tail):
+        tail = number[0].replace(",", "")
+    try:
+        return json.JSONDecoder().raw_decode(tail)[0]
+    except ValueError:
+        return None
+
+
+def public(folder: tasks.Folder, task: tasks.Task) -> Goal:
+    def start() -> tuple[list[BaseTool], Scorer]:
+        env = folder.envs.make_env(task)
+
+        def score(answer: str) -> str | None:
+            if folder.envs.score(task, env, read_answer(answer)):
+                return None
+            if "gold_answer" in task:
+                return f"the gold answer is {task['gold_answer']}"
+            gold, state = task["gold_state"], env.state()
+            wrong = [f"{a}.{k}" for a in gold for k in gold[a] if state[a].get(k) != gold[a][k]]
+            return f"the state differs from the gold state in {wrong}"
+
+        return tasks.tools_of(task, tasks.caller(env)), score
+
+    return Goal(task["id"], task["set"], task["goal"] + answer_form(task), start)
+
+
+def draw(
+    folder: tasks.Folder, sets: Sequence[str], count: int, seed: int, excluded: Collection[str]
+) -> list[Goal]:
+    """Tasks at random, from each set in turn."""
+    piles = [[task for task in folder.read(name) if task["id"] not in excluded] for name in sets]
+    shuffler = random.Random(seed)
+    for pile in piles:
+        shuffler.shuffle(pile)
+    dealt = [task for row in itertools.zip_longest(*piles) for task in row if task]
+    if len(dealt) < count:
+        raise SystemExit(f"Only {len(dealt)} tasks are left in those sets: draw fewer.")
+    return [public(folder, task) for task in dealt[:count]]

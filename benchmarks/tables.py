@@ -1,0 +1,10 @@
+"""Printing figures as Markdown, ready to paste into the docs."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+
+def show(head: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    for row in (head, ["---"] * len(head), *rows):
+        print("|", " | ".join(map(str, row)), "|")
+    print(flush=True)
