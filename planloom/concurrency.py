@@ -5,7 +5,9 @@ import contextlib
 import contextvars
 import functools
 import os
+import sys
 import threading
+import weakref
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable
 from concurrent.futures import Future
@@ -65,7 +67,10 @@ def iterate(
     finally:
         if not ended.done():
             task.cancel()
-            ended.result(timeout=30)
+            # An abandoned stream may be collected on the loop itself, or when it no longer runs.
+            if asyncio._get_running_loop() is not loop and not sys.is_finalizing():
+                with contextlib.suppress(TimeoutError):
+                    ended.result(timeout=30)
 
 
 def wait_for(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop | None = None) -> T:
@@ -133,3 +138,13 @@ class Limit:
                     turn.set_result(None)
                     return
             self._free += 1
+
+
+_limits: weakref.WeakValueDictionary[tuple[int, int], Limit] = weakref.WeakValueDictionary()
+_limits_lock = threading.Lock()
+
+
+def limit_of(owner: object, size: int) -> Limit:
+    """The same limit for all who name this owner. Keep the owner for as long as the limit."""
+    with _limits_lock:
+        return _limits.setdefault((id(owner), size), Limit(size))

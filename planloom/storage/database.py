@@ -40,6 +40,13 @@ def busy(thread: str) -> ThreadBusyError:
     return ThreadBusyError(f"Thread {thread} is already running elsewhere: wait for it to stop.")
 
 
+def damaged(thread: str, how: str) -> StorageError:
+    return StorageError(
+        f"Thread {thread} is damaged ({how}), so it is not known which calls were made: "
+        "restore the database from a backup, or delete the thread."
+    )
+
+
 class Backend(ABC):
     """Blocking access to a journal. It connects on first use, and is used from one thread."""
 

@@ -12,6 +12,8 @@
 | `verdict/…` | what a user's check said of a result |
 | `agent/…` | an agent step's own state |
 | `ask/…`, `decided/…` | calls put to a person, and the decisions |
+
+A worker's job has a scope of its own, with the keys `request`, `tries` and `end`.
 """
 
 import asyncio
@@ -20,7 +22,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from planloom.plan.values import compact
-from planloom.storage.database import Database, busy
+from planloom.storage.database import Database, busy, damaged
 
 Record = dict[str, Any]
 _NOTE_DELAY = 0.1
@@ -42,7 +44,10 @@ class Journal:
 
             def read() -> dict[str, Record]:
                 rows = database.backend.load(self._thread, self.scope)
-                return {key: json.loads(value) for key, value in rows}
+                try:
+                    return {key: json.loads(value) for key, value in rows}
+                except ValueError:
+                    raise damaged(self._thread, "its journal cannot be read") from None
 
             self._records = await database.call(read)
 
@@ -86,7 +91,7 @@ class Journal:
         unsaved, self._unsaved, self._timer = self._unsaved, {}, None
         if self._database and unsaved and not self._broken:
             rows = [
-                (self._thread, self.scope, key, claim if key == claimed else 0, _encode(record))
+                (self._thread, self.scope, key, claim if key == claimed else 0, encode(record))
                 for key, record in unsaved.items()
             ]
             self._last = asyncio.wrap_future(self._database.write(rows))
@@ -106,6 +111,6 @@ class Journal:
             raise self._broken
 
 
-def _encode(record: Record) -> str:
+def encode(record: Record) -> str:
     text = compact(record)
     return text if text.isascii() else text.encode(errors="replace").decode()

@@ -1,7 +1,8 @@
 """The journal and the checkpointer in PostgreSQL. Needs the `postgres` extra."""
 
 import contextlib
-import hashlib
+import inspect
+import re
 import time
 from collections.abc import Iterator
 from functools import cached_property
@@ -47,6 +48,14 @@ _WRITE = UPSERT.replace(
     "VALUES (?, ?, ?, ?, ?)",
     "SELECT * FROM unnest(%s::text[], %s::text[], %s::text[], %s::int[], %s::text[])",
 )
+# Seeded by the table, so that threads of one name in two schemas do not meet.
+_LOCK_ID = "hashtextextended(%s, 'planloom_journal'::regclass::oid::bigint)"
+_SETUP_LOCK = int.from_bytes(b"planloom")
+_BAD_URL = "The PostgreSQL URL is not valid: check its form, and percent-encode its password."
+_CUT_PASSWORD = re.compile(r"\w+://[^/@]*[/@][^?]*@")
+# Either end gives up on a machine that has vanished within about a minute, and not in hours.
+_PATIENCE: dict[str, Any] = {"connect_timeout": 10, "keepalives_idle": 20, "keepalives_interval": 5}
+_SERVER_PATIENCE = "SET tcp_keepalives_idle = 20; SET tcp_keepalives_interval = 5"
 
 
 @contextlib.contextmanager
@@ -55,7 +64,7 @@ def errors() -> Iterator[None]:
         yield
     except psycopg.ProgrammingError as error:
         if error.sqlstate is None:  # its message would quote the URL, password and all
-            raise StorageError("The PostgreSQL URL is not valid: check its form.") from None
+            raise StorageError(_BAD_URL) from None
         raise _storage_error(error) from error
     except psycopg.Error as error:
         raise _storage_error(error) from error
@@ -67,15 +76,13 @@ def _storage_error(error: Exception) -> StorageError:
 
 
 def _connect(conninfo: str) -> psycopg.Connection[Any]:
-    return psycopg.connect(conninfo, autocommit=True, connect_timeout=10)
+    if _CUT_PASSWORD.match(conninfo):  # libpq would take its rest for a host, and quote that
+        raise StorageError(_BAD_URL)
+    return psycopg.connect(conninfo, autocommit=True, **_PATIENCE)
 
 
-def _lock_id(name: str) -> int:
-    return int.from_bytes(hashlib.sha256(f"planloom/{name}".encode()).digest()[:8], signed=True)
-
-
-def _try_lock(db: psycopg.Connection[Any], name: str) -> bool:
-    return bool(db.execute("SELECT pg_try_advisory_lock(%s)", (_lock_id(name),)).fetchall()[0][0])
+def _try_lock(db: psycopg.Connection[Any], id: str, value: str | int) -> bool:
+    return bool(db.execute(f"SELECT pg_try_advisory_lock({id})", (value,)).fetchall()[0][0])
 
 
 @contextlib.contextmanager
@@ -83,34 +90,45 @@ def setting_up(conninfo: str) -> Iterator[None]:
     """Let one process at a time create tables."""
     with errors(), _connect(conninfo) as db:
         # Polling, as a blocked statement would deadlock with CREATE INDEX CONCURRENTLY.
-        while not _try_lock(db, "setup"):
+        while not _try_lock(db, "%s", _SETUP_LOCK):
             time.sleep(0.05)
         yield
 
 
+def open_pool(url: str) -> ConnectionPool[Any]:
+    return ConnectionPool(
+        url,
+        min_size=1,
+        max_size=4,
+        open=True,
+        timeout=10,
+        check=ConnectionPool.check_connection,
+        kwargs={"autocommit": True, "row_factory": dict_row, **_PATIENCE},
+    )
+
+
 def open_saver(url: str) -> PostgresSaver:
     with setting_up(url):
-        pool: ConnectionPool[Any] = ConnectionPool(
-            url,
-            min_size=1,
-            max_size=4,
-            open=True,
-            timeout=10,
-            check=ConnectionPool.check_connection,
-            kwargs={"autocommit": True, "row_factory": dict_row},
-        )
-        saver = PostgresSaver(pool)
+        saver = PostgresSaver(open_pool(url))
         saver.setup()
     return saver
 
 
-def conninfo_of(connection: Any) -> str:
+async def conninfo_of(connection: Any) -> str:
     """How to reach the database that a saver's connection or pool is on."""
-    if hasattr(connection, "info"):
-        return make_conninfo(connection.info.dsn, password=connection.info.password or None)
-    known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
-    extra = {key: value for key, value in (connection.kwargs or {}).items() if key in known}
-    return make_conninfo(connection.conninfo, **extra)
+    with errors():
+        if hasattr(connection, "info"):
+            return make_conninfo(connection.info.dsn, password=connection.info.password or None)
+        known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
+        options = await _current(connection.kwargs) or {}
+        extra = {key: options[key] for key in options.keys() & known - _PATIENCE.keys()}
+        return make_conninfo(await _current(connection.conninfo), **dict(sorted(extra.items())))
+
+
+async def _current(setting: Any) -> Any:
+    """A pool may be given functions, for credentials that expire."""
+    value = setting() if callable(setting) else setting
+    return await value if inspect.isawaitable(value) else value
 
 
 class PostgresBackend(Backend):
@@ -126,8 +144,7 @@ class PostgresBackend(Backend):
     @cached_property
     def _db(self) -> psycopg.Connection[Any]:
         db = _connect(self.location)
-        # So that the server frees the locks of a machine that vanished within a minute.
-        db.execute("SET tcp_keepalives_idle = 20; SET tcp_keepalives_interval = 5")
+        db.execute(_SERVER_PATIENCE)
         no_tables, no_trigger = db.execute(_MISSING).fetchall()[0]
         if no_tables or no_trigger:
             with setting_up(self.location):
@@ -152,7 +169,7 @@ class PostgresBackend(Backend):
         self._db.execute(DELETE.replace("?", "%s"), (thread,))
 
     def lock(self, thread: str) -> bool:
-        if thread in self._held or not _try_lock(self._db, f"thread/{thread}"):
+        if thread in self._held or not _try_lock(self._db, _LOCK_ID, thread):
             return False
         self._held.add(thread)
         return True
@@ -160,7 +177,7 @@ class PostgresBackend(Backend):
     def unlock(self, thread: str) -> None:
         self._held.remove(thread)
         with contextlib.suppress(psycopg.OperationalError):  # the lock went with the connection
-            self._db.execute("SELECT pg_advisory_unlock(%s)", (_lock_id(f"thread/{thread}"),))
+            self._db.execute(f"SELECT pg_advisory_unlock({_LOCK_ID})", (thread,))
 
     def close(self) -> None:
         if "_db" in vars(self):

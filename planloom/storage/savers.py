@@ -3,25 +3,31 @@
 import asyncio
 import functools
 import os
+import re
 import weakref
 from collections.abc import AsyncIterator, Callable, Coroutine
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 from planloom.errors import UsageError
 from planloom.storage import sqlite
-from planloom.storage.database import Backend
+from planloom.storage.database import Backend, damaged
 from planloom.storage.memory import MemoryBackend
 
 Saver = BaseCheckpointSaver[Any]
 Location = str | os.PathLike[str]
 _DEV_JOURNAL = Path(".langgraph_api", "planloom.db")
+_NO_PATH = re.compile(r"://|(^|\s)(host|dbname|password)=")
+_sqlite_journals: weakref.WeakKeyDictionary[object, str | dict[Any, Any]]
+_sqlite_journals = weakref.WeakKeyDictionary()
+"""A SQLite saver's file, or its records if it has none. By its lock, which its copies share."""
 
 
 def _threaded(name: str) -> Callable[..., Coroutine[Any, Any, Any]]:
@@ -53,6 +59,14 @@ def with_async(saver: Saver) -> Saver:
     return twin
 
 
+async def load_checkpoint(saver: Saver, config: RunnableConfig) -> CheckpointTuple | None:
+    try:
+        return await saver.aget_tuple(config)
+    except ValueError as error:  # what the decoders raise
+        thread = config["configurable"]["thread_id"]
+        raise damaged(thread, f"a checkpoint cannot be read: {error}") from error
+
+
 def is_url(location: Location) -> bool:
     return str(location).startswith(("postgresql://", "postgres://"))
 
@@ -65,7 +79,8 @@ def _postgres() -> Any:
 
 
 def _path(location: Location) -> Path:
-    if "://" in (text := str(location).removeprefix("sqlite:///")) or not text:
+    text = str(location).removeprefix("sqlite:///")
+    if not text or _NO_PATH.search(text):  # as a file's name, it could give a password away
         raise UsageError("A database must be given as a SQLite path or a postgresql:// URL.")
     return Path(text).expanduser().absolute()
 
@@ -76,9 +91,9 @@ def open_saver(location: Location) -> Saver:
     raw = (
         _postgres().open_saver(location) if is_url(location) else sqlite.open_saver(_path(location))
     )
-    saver = with_async(raw)
-    weakref.finalize(saver, raw.conn.close)
-    return saver
+    # LangGraph may go on with a shallow copy of the saver, which has the same lock.
+    weakref.finalize(raw.lock, raw.conn.close)
+    return with_async(raw)
 
 
 def backend_at(location: Location) -> Backend:
@@ -88,13 +103,13 @@ def backend_at(location: Location) -> Backend:
     return sqlite.SqliteBackend(_path(location))
 
 
-def _is_postgres(saver: object) -> bool:
+def is_postgres(saver: object) -> bool:
     return any(base.__name__ == "BasePostgresSaver" for base in type(saver).__mro__)
 
 
 def require_journal(saver: object) -> None:
     if not (
-        isinstance(saver, InMemorySaver | SqliteSaver | AsyncSqliteSaver) or _is_postgres(saver)
+        isinstance(saver, InMemorySaver | SqliteSaver | AsyncSqliteSaver) or is_postgres(saver)
     ):
         raise UsageError(
             f"{type(saver).__name__} cannot hold the journal that keeps side effects from being "
@@ -113,25 +128,25 @@ async def backend_of(saver: Any) -> Backend:
     require_journal(saver)
     if isinstance(saver, InMemorySaver):
         return MemoryBackend(saver.blobs)
-    if _is_postgres(saver):
-        backend: Backend = _postgres().PostgresBackend(_postgres().conninfo_of(saver.conn))
+    if is_postgres(saver):
+        backend: Backend = _postgres().PostgresBackend(await _postgres().conninfo_of(saver.conn))
         return backend
-    if "planloom_file" not in vars(saver):
-        saver.planloom_file, saver.planloom_records = await _sqlite_file(saver), {}
-    if not saver.planloom_file:
-        return MemoryBackend(saver.planloom_records)
-    return sqlite.SqliteBackend(Path(saver.planloom_file))
+    if saver.lock not in _sqlite_journals:
+        _sqlite_journals.setdefault(saver.lock, await _sqlite_file(saver) or {})
+    found = _sqlite_journals[saver.lock]
+    return sqlite.SqliteBackend(Path(found)) if isinstance(found, str) else MemoryBackend(found)
 
 
 async def _sqlite_file(saver: SqliteSaver | AsyncSqliteSaver) -> str:
     """Empty for a database in memory. Both branches first create the saver's tables."""
     query = "PRAGMA database_list"
-    if isinstance(saver, AsyncSqliteSaver):
-        await saver.setup()
-        return str(next(iter(await saver.conn.execute_fetchall(query)))[2])
 
-    def ask() -> str:
+    def ask(saver: SqliteSaver) -> str:
         with saver.cursor() as cursor:
             return str(cursor.execute(query).fetchall()[0][2])
 
-    return await asyncio.to_thread(ask)
+    with sqlite.errors("of the checkpointer"):
+        if isinstance(saver, SqliteSaver):
+            return await asyncio.to_thread(ask, saver)
+        await saver.setup()
+        return str(next(iter(await saver.conn.execute_fetchall(query)))[2])

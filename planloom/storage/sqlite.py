@@ -1,6 +1,7 @@
 """The journal and the checkpointer in a SQLite file."""
 
 import contextlib
+import errno
 import hashlib
 import sqlite3
 from collections.abc import Iterator
@@ -41,33 +42,36 @@ _REMEDIES = {
 
 
 @contextlib.contextmanager
-def errors(path: Path) -> Iterator[None]:
+def errors(path: Path | str, also: type[Exception] = OSError) -> Iterator[None]:
     try:
         yield
-    except (sqlite3.Error, OSError) as error:
-        code = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
+    except (sqlite3.Error, also) as error:
+        code = "_".join((getattr(error, "sqlite_errorname", None) or "").split("_")[:2])
+        code = "SQLITE_FULL" if getattr(error, "errno", None) == errno.ENOSPC else code
         remedy = _REMEDIES.get(code, "check that it and its folder can be written to")
         raise StorageError(f"Cannot use the database {path} ({error}): {remedy}.") from error
 
 
 def _connect(path: Path) -> sqlite3.Connection:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with contextlib.suppress(FileExistsError):
-        path.touch(0o600, exist_ok=False)  # it will hold whatever the tools read
-    connection = sqlite3.connect(path, _BUSY_SECONDS, check_same_thread=False)
-    if connection.execute("PRAGMA journal_mode").fetchone()[0] != "wal":
-        # SQLite does not wait for its turn here, so two first uses at once would fail.
-        lock = FileLock(f"{path}-lock")
-        lock.acquire(_BUSY_SECONDS)
-        try:
-            connection.execute("PRAGMA journal_mode=WAL")
-        finally:
-            _release(lock)
+    with errors(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            path.touch(0o600, exist_ok=False)  # it will hold whatever the tools read
+        connection = sqlite3.connect(path, _BUSY_SECONDS, check_same_thread=False)
+        if connection.execute("PRAGMA journal_mode").fetchone()[0] != "wal":
+            # SQLite does not wait for its turn here, so two first uses at once would fail.
+            lock = FileLock(f"{path}-lock")
+            lock.acquire(_BUSY_SECONDS)
+            try:
+                connection.execute("PRAGMA journal_mode=WAL")
+            finally:
+                _release(lock)
     connection.execute("PRAGMA synchronous=FULL")
     return connection
 
 
 def _release(lock: BaseFileLock) -> None:
+    # Safe while it is held: filelock gives up a lock that it wins on a file already unlinked.
     with contextlib.suppress(OSError):  # Windows keeps a file that is open
         Path(lock.lock_file).unlink()
     lock.release()
@@ -87,7 +91,8 @@ class SqliteBackend(Backend):
         self._locks: dict[str, BaseFileLock] = {}
 
     def errors(self) -> contextlib.AbstractContextManager[None]:
-        return errors(self.path)
+        # A whole run is inside this, and an OSError of the run's is no fault of the database.
+        return errors(self.path, sqlite3.Error)
 
     @cached_property
     def _db(self) -> sqlite3.Connection:
@@ -117,10 +122,11 @@ class SqliteBackend(Backend):
         self._db.execute("SELECT 1")  # a database that can't be used is reported as such, first
         name = hashlib.sha256(thread.encode()).hexdigest()[:20]
         lock = FileLock(f"{self.path.resolve()}-lock-{name}", thread_local=False)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            return False
+        with errors(self.path):
+            try:
+                lock.acquire(blocking=False)
+            except Timeout:
+                return False
         self._locks[thread] = lock
         return True
 
