@@ -1,0 +1,181 @@
+"""Every step that a run has had, joined with its calls and sub-goals from the journal."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from planloom.execution.results import call_value, items_of, progress, step_key
+from planloom.plan.schema import Step
+from planloom.state import FINISHED, Entry, State
+from planloom.storage.journal import Journal, Record
+
+MOST_STEPS = 1000
+_MOST_CALLS = 8
+_MOST_SUBGOALS = 5
+_MOST_INNER_STEPS = 200
+_OF_A_STEP = re.compile(r"model/(?:judge/)?call/([^/]+)/")
+
+
+def busy(spans: Iterable[tuple[float, float]]) -> float:
+    """For how long at least one of these was under way."""
+    total = reached = 0.0
+    for start, end in sorted(spans):
+        total += max(end - max(start, reached), 0)
+        reached = max(reached, end)
+    return total
+
+
+@dataclass
+class Call:
+    key: str
+    record: Record
+
+    @property
+    def item(self) -> int:
+        return int(self.key.split("/")[2])
+
+
+@dataclass
+class SubGoal:
+    key: str
+    label: str
+    state: State
+    steps: list["Traced"]
+
+
+@dataclass(eq=False)
+class Traced:
+    entry: Entry
+    record: Record
+    """Its times and items."""
+    calls: list[Call]
+    dropped: bool
+    """A revision has taken it out of the plan."""
+    anchor: str = ""
+    shown: list[dict[str, Any]] = field(default_factory=list)
+    subgoals: list[SubGoal] = field(default_factory=list)
+    subgoal_count: int = 0
+
+    @cached_property
+    def step(self) -> Step:
+        return Step.read(self.entry)
+
+    @property
+    def status(self) -> str:
+        return str(self.entry.get("status", "pending"))
+
+    @property
+    def writes(self) -> bool:
+        return any("action" in call.record for call in self.calls)
+
+    @property
+    def time(self) -> float | None:
+        """That of its calls, which may have begun while the plan was still being written."""
+        spans = [(call.record["start"], call.record["end"]) for call in self.calls]
+        return busy(spans) if spans else None
+
+    @property
+    def verdict(self) -> str:
+        """What its checks came to."""
+        if self.entry.get("failure") in ("check", "broken_check"):
+            return "failed"
+        passed = any(isinstance(item, str) for item in self.record.get("items", ()))
+        return "passed" if passed else "not run"
+
+
+class Records:
+    def __init__(self, state: State, journal: Journal) -> None:
+        self.journal = journal
+        self.calls: dict[str, list[Call]] = defaultdict(list)
+        """By the key of their step."""
+        self.replies: dict[str, list[Record]] = defaultdict(list)
+        """By the key of their step, or else of their sub-goal, which is empty at the top."""
+        self._agents: dict[str, list[tuple[str, Record]]] = defaultdict(list)
+        for key, record in journal.under("call/"):
+            self.calls[key.split("/")[1]].append(Call(key, record))
+        for key, record in journal.under("model/"):
+            found = _OF_A_STEP.match(key)
+            self.replies[found[1] if found else ["", *record.get("who", ())][-1]].append(record)
+        states = [state]
+        for key, record in journal.under("agent/"):
+            self._agents[key.split("/")[1]].append((key, record))
+            states.append(record["state"])
+        known = {entry.get("key") for each in states for entry, _ in _entries(each)}
+        self.superseded = {key: calls for key, calls in self.calls.items() if key not in known}
+        """Calls of steps that were redone, or that began early in a plan that was not used."""
+        self.steps = self._trace(state)
+        self.listed: list[Traced] = []
+        """The steps that the page has room for, those of sub-goals included."""
+        self._list(_troubled_first(self.steps, MOST_STEPS))
+
+    def _trace(self, state: State) -> list[Traced]:
+        order = {exchange["plan"]: at for at, exchange in enumerate(state["turn"]["history"])}
+        pairs = [({"key": "", "status": "pending"} | e, gone) for e, gone in _entries(state)]
+        pairs.sort(key=lambda pair: order.get(pair[0].get("plan", ""), len(order)))
+        current = progress(self.journal, [entry for entry, _ in pairs])
+        return [
+            Traced(e, self.journal.get(step_key(e)) or {}, self.calls.get(e["key"], []), dropped)
+            for e, (_, dropped) in zip(current, pairs, strict=True)
+        ]
+
+    def _list(self, steps: list[Traced]) -> None:
+        for traced in steps:
+            traced.anchor = f"step-{len(self.listed)}"
+            traced.shown = self._shown(traced)
+            self.listed.append(traced)
+        for traced in steps:
+            agents = self._agents.get(traced.entry["key"], [])
+            traced.subgoal_count = len(agents)
+            agents.sort(key=lambda a: (_met(a[1]["state"]), int(a[0].split("/")[2])))
+            for key, record in agents[:_MOST_SUBGOALS]:
+                inner = self._trace(record["state"])
+                room = min(_MOST_INNER_STEPS, MOST_STEPS - len(self.listed))
+                if room > 0:
+                    traced.subgoals.append(SubGoal(key, record["label"], record["state"], inner))
+                    self._list(_troubled_first(inner, room))
+
+    def _shown(self, traced: Traced) -> list[dict[str, Any]]:
+        """The calls worth reading: those that went wrong, and then the first."""
+        faults = {i.result: i.error for i in items_of(self.journal, traced.entry) if i.error}
+
+        def fault(call: Call) -> str:
+            verdict = self.journal.get(f"verdict/{call.key}") or {}
+            return call.record.get("error") or faults.get(call.key) or verdict.get("fault") or ""
+
+        calls = sorted(traced.calls, key=lambda call: (not fault(call), call.item))[:_MOST_CALLS]
+        return [
+            call.record
+            | {
+                "item": call.item,
+                "fault": fault(call),
+                "checked": bool(self.journal.get(f"verdict/{call.key}")),
+                "has_value": "value" in call.record or "same" in call.record,
+                "value": call_value(self.journal, call.key),
+            }
+            for call in sorted(calls, key=lambda call: (call.item, call.record["start"]))
+        ]
+
+
+def _entries(state: State) -> Iterator[tuple[Entry, bool]]:
+    """The steps of the plan, and those that revisions have dropped from it."""
+    current = state["plan"]["steps"]
+    seen = {entry.get("key") for entry in current}
+    yield from ((entry, False) for entry in current)
+    for entry in (entry for revision in state["revisions"] for entry in revision["steps"]):
+        if entry["key"] not in seen:
+            seen.add(entry["key"])
+            yield entry, True
+
+
+def _met(state: State) -> bool:
+    outcome = state.get("outcome")
+    return outcome is not None and outcome["status"] == "done"
+
+
+def _troubled_first(steps: list[Traced], room: int) -> list[Traced]:
+    quiet = (*FINISHED, "pending", "blocked")
+    chosen = set(sorted(steps, key=lambda traced: traced.status in quiet)[:room])
+    return [traced for traced in steps if traced in chosen]
