@@ -3,7 +3,9 @@
 `parent` is the path of the agent steps that an event comes from, and empty at the top.
 """
 
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
 
 from planloom.state import Outcome, Revision, Status, Usage
 

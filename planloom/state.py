@@ -36,7 +36,7 @@ class Revision(TypedDict):
     steps: list[Entry]
     """The old plan, as it stood."""
     at: float
-    """When it was made, in seconds of working time."""
+    """When the old plan was given up, in seconds of working time."""
 
 
 class Write(TypedDict, total=False):
@@ -81,6 +81,7 @@ class Note(TypedDict):
 
     reason: Reason
     text: str
+    at: float
 
 
 class Exchange(TypedDict):

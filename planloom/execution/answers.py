@@ -1,11 +1,13 @@
 """Writing the answer: from the plan's template, by a model, or by code when there is none."""
 
 import contextlib
+import os
 import re
 from typing import Any
 
 from langchain_core.messages import AIMessageChunk
 from langgraph.graph.message import push_message
+from langgraph.pregel._messages import StreamMessagesHandler
 
 from planloom.execution import citations
 from planloom.execution.asking import ask, ask_until, conversation
@@ -52,11 +54,13 @@ class Speaker(Listener):
     def finish(self, answer: str) -> None:
         """Stream what code has added to the model's words."""
         if self.spoken:
-            self.hear(
-                answer[len(self.spoken.rstrip()) :].removeprefix(
-                    self.spoken[len(self.spoken.rstrip()) :]
-                )
-            )
+            self.hear(answer[len(os.path.commonprefix([self.spoken, answer])) :])
+
+
+def is_heard(run: Run) -> bool:
+    """Whether the caller streams messages. If not, a reply that breaks off can simply be redone."""
+    handlers = getattr(run.place.config.get("callbacks"), "handlers", ())
+    return any(isinstance(handler, StreamMessagesHandler) for handler in handlers)
 
 
 def has_writer(run: Run) -> bool:
@@ -163,7 +167,7 @@ async def compose(run: Run, outcome: Outcome, speaker: Speaker | None) -> str:
     """The next draft. Raises MissingError if the planner should fetch more first."""
     if not run.drafts:
         ready = run.turn["answer"] or await from_template(run, outcome)
-        if ready is not None and structured(run, ready) is not None:
+        if ready is not None and (not run.response_format or run.response_format.fits(ready)):
             return ready
     nothing_to_tell = outcome["unmet"] and not any("preview" in entry for entry in run.steps)
     if not has_writer(run) or (nothing_to_tell and not run.drafts):
@@ -184,14 +188,6 @@ async def compose(run: Run, outcome: Outcome, speaker: Speaker | None) -> str:
             run.turn["stop"] = run.turn["stop"] or str(error)
         run.turn["unmet"].append(f"no answer was written: {error}")
     return run.drafts[-1]["text"] if run.drafts else by_code(run)
-
-
-def structured(run: Run, text: str) -> tuple[Any] | None:
-    """The text's value under `response_format`, in a tuple, or None if it does not fit."""
-    try:
-        return (run.response_format.read(text) if run.response_format else text,)
-    except ValueError:
-        return None
 
 
 def notes(run: Run, outcome: Outcome) -> str:

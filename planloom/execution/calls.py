@@ -43,8 +43,8 @@ async def call_tool(run: Run, slot: Slot, name: str, args: dict[str, Any]) -> Ca
         raise StepError("arguments", faults[0])
     call = Call.of(slot, tool, tool.fit(args))
     decision = Decisions.of(run).about(call)
-    if decision and decision["type"] == "edit":
-        call = Call.of(slot, tool, decision["args"])
+    if decision and "args" in decision:
+        call = call.edited(tool.fit(decision["args"]))
     if not run.journal.get(call.key):
         await run.session.once(call.key, lambda: _make(run, call, decision))
     return call
@@ -63,8 +63,6 @@ async def _make(run: Run, call: Call, decision: Record | None) -> None:
         if run.books.failures[call.mark] >= 2 and not call.slot.again:
             raise StepError("refused", "the same call has already failed twice")
         await questions.require_approval(run, call, decision)
-        if not call.tool.safe:
-            questions.require_second_try(run, call)
     if call.slot.held:
         raise StepError("blocked", "an earlier item has not gone through")
     try:

@@ -1,62 +1,85 @@
 """Holding an answer's citations against what the run really read."""
 
 import re
+import weakref
+from typing import Any
 
 from planloom.execution.run import Run
-from planloom.plan.values import as_text, is_chinese
+from planloom.plan.values import is_chinese
+from planloom.storage.journal import Record
 
 INSTRUCTION = "Cite each file or page that you draw on as [source: its path or URL]."
+_URL = r"""https?://[^\s<>"'`)\]，。；）]*[^\s<>"'`)\]，。；）.,;:!?*]"""
 _CITATION = re.compile(
-    r"\[(?:source|来源)\s*[:：]\s*(?P<cited>[^\]\n]+)\]"
-    r"|(?P<code>```.*?```|`[^`\n]+`)"
-    r"""|(?P<url>https?://[^\s<>"'`)\]，。；）]*[^\s<>"'`)\]，。；）.,;:!?*])""",
+    rf"\[(?:source|来源)\s*[:：]\s*(?P<cited>[^\]\n]+)\]|```.*?```|`[^`\n]+`|(?P<url>{_URL})\)?",
     re.IGNORECASE | re.DOTALL,
 )
-_PLACE = re.compile(r"(#\S*|:\d+(-\d+)?|,? *\(?(lines?|pages?|p\.|rows?) *[\d –-]+\)?)$")
+_PLACE = re.compile(r"(#\S*|:\d+(-\d+)?|,? *\(?\b(lines?|pages?|p\.|rows?) +[\d –-]+\)?)$")
+_LONGEST_NAME = 500
 _LISTED = 20
-
-
-def sources(run: Run) -> list[str]:
-    earlier = (
-        record["source"]
-        for journal in {journal for journal, _ in run.root.findings.values()}
-        for _, record in journal.under("call/")
-        if "source" in record
-    )
-    return list(dict.fromkeys([*run.books.sources, *earlier]))
 
 
 def _plain(source: str) -> str:
     return _PLACE.sub("", source.strip(" `<>")).replace("\\", "/").removeprefix("./").rstrip("/")
 
 
+class _Index:
+    """What may be cited: what was read, and the addresses and paths that results name."""
+
+    def __init__(self, run: Run) -> None:
+        self.names: set[str] = set()
+        self._counts: dict[str, int] = {}
+        for journal in {journal for journal, _ in run.findings.values()}:
+            for _, record in journal.under("call/"):
+                if "tool" in record and "error" not in record:
+                    self._add(record)
+
+    def catch_up(self, results: dict[str, list[Record]]) -> None:
+        for tool, records in results.items():
+            for record in records[self._counts.get(tool, 0) :]:
+                self._add(record)
+            self._counts[tool] = len(records)
+
+    def _add(self, record: Record) -> None:
+        if "source" in record:
+            self.names.add(_plain(record["source"]))
+        values: list[Any] = [record.get("value")]
+        for value in values:
+            if isinstance(value, dict | list):
+                values += value.values() if isinstance(value, dict) else value
+            elif isinstance(value, str):
+                self.names.update(map(_plain, re.findall(_URL, value)))
+                if len(value) <= _LONGEST_NAME and ("." in value or "/" in value):
+                    self.names.add(_plain(value))
+
+    def has(self, cited: str) -> bool:
+        several = re.split(r"[;；] *|, +(?=\S*[./])", cited)
+        return _plain(cited) in self.names or self.names.issuperset(map(_plain, several))
+
+
+_indexes: weakref.WeakKeyDictionary[Run, _Index] = weakref.WeakKeyDictionary()
+
+
+def expected(run: Run) -> bool:
+    """Whether the answer may have citations, and so cannot be streamed unchecked."""
+    called = {*run.books.results, *run.memory.get("called", ())}
+    return any(tool.source and tool.name in called for tool in run.tools.values())
+
+
 def verify(run: Run, text: str) -> str:
     """The text, with every citation that matches no recorded result flagged."""
-    if not _CITATION.search(text):
-        return text
-    read = set(map(_plain, sources(run)))
-
-    def recorded(source: str) -> bool:
-        if _plain(source) in read:
-            return True
-        # A search result, or a match in a file, names its source in the result itself.
-        whole = re.compile(rf"(?<![\w/.-]){re.escape(_plain(source))}/?(?![\w/-]|\.\w)")
-        records = (record for records in run.books.results.values() for record in records)
-        found = any(whole.search(as_text(record["value"])) for record in records)
-        return found or bool(whole.search(run.root.turn["goal"]) and not read)
-
-    known: dict[str, bool] = {}
 
     def flagged(match: re.Match[str]) -> str:
-        cited = match["cited"] or (match["url"] if read else None)
-        if not cited:
+        if not (match["cited"] or (match["url"] and expected(run.root))):
             return match[0]
-        if cited not in known:
-            each = re.split(r"[;；] *|, +(?=\S*[./])", cited)
-            known[cited] = recorded(cited) or (len(each) > 1 and all(map(recorded, each)))
-        if known[cited]:
-            return match[0]
-        return f"[unverified source: {cited}]" if match["cited"] else f"{cited} [unverified]"
+        index = _indexes[run.root] = _indexes.get(run.root) or _Index(run.root)
+        index.catch_up(run.books.results)
+        if match["cited"]:
+            return (
+                match[0] if index.has(match["cited"]) else f"[unverified source: {match['cited']}]"
+            )
+        known = index.has(match["url"]) or match["url"] in run.root.turn["goal"]
+        return match[0] if known else f"{match[0]} [unverified]"
 
     return _CITATION.sub(flagged, text)
 

@@ -1,8 +1,12 @@
 """Spotting an answer that reports an action which no call has made."""
 
+import contextlib
 import re
 
+from planloom.execution.asking import judge
+from planloom.execution.failures import BudgetError
 from planloom.execution.run import Run
+from planloom.llm.prompting import data
 
 _DONE = (
     "sent|emailed|mailed|deleted|removed|refunded|paid|charged|booked|cancell?ed|published|posted"
@@ -14,7 +18,24 @@ _DONE_ZH = (
 )
 
 
-def claimed_action(run: Run, answer: str) -> str | None:
+def told_once(run: Run) -> bool:
+    return any(each["note"] and each["note"]["reason"] == "claim" for each in run.turn["history"])
+
+
+async def false_claim(run: Run) -> str | None:
+    answer = run.turn["answer"] or ""
+    claim = _claimed_action(run, answer) if not run.turn["stop"] else None
+    if claim and told_once(run) and run.agent.models.has("goal_check"):
+        # The planner stands by its words, which may be a quotation or a translation.
+        question = "No action was taken. Is the answer free of any claim that one was?"
+        evidence = (f"Goal: {run.turn['goal']}", f"The answer: {data(answer)}")
+        with contextlib.suppress(BudgetError):
+            if not await judge(run, "goal_check", f"{run.epoch}/claim", question, *evidence):
+                return None
+    return claim
+
+
+def _claimed_action(run: Run, answer: str) -> str | None:
     """The words that claim an action, if the thread has made no write at all."""
     called = {*run.books.results, *run.root.memory.get("called", ())}
     writers = [tool for tool in run.agent.tools.values() if tool.writes]

@@ -110,7 +110,7 @@ async def _given_plan(
     journal.note("plan/given", {"text": compact(plan.dump()), "open": plan.open})
     turn["history"], turn["rounds"] = [{"plan": "given", "note": None}], 1
     if faults:  # the tools have changed since the plan was saved
-        turn["history"][0]["note"] = {"reason": "failure", "text": "; ".join(faults[:30])}
+        turn["history"][0]["note"] = {"reason": "failure", "text": "; ".join(faults[:30]), "at": 0}
         turn["replans"] = 1
     else:
         state["plan"] = plan_state(plan, "given", agent.tools, state["plan"])
@@ -121,7 +121,7 @@ async def _given_plan(
 async def _interrupted(session: Session, before: State, message: str) -> State:
     """A message during a pause or after a cut keeps the same journal, so no write repeats."""
     old = before["turn"]
-    books = await session.books(old["id"])
+    books = await session.books_of(old)
     state = fresh_state(old["id"], old["started"], old["request"], old["message"])
     turn = state["turn"]
     turn["goal"] = (
@@ -129,7 +129,10 @@ async def _interrupted(session: Session, before: State, message: str) -> State:
     )
     turn["history"] = [
         *old["history"][:-1],
-        {"plan": old["history"][-1]["plan"], "note": {"reason": "message", "text": message}},
+        {
+            "plan": old["history"][-1]["plan"],
+            "note": {"reason": "message", "text": message, "at": books.clock()},
+        },
     ]
     turn["passes"], turn["decisions"], turn["lessons"] = (
         old["passes"],

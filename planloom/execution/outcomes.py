@@ -88,7 +88,8 @@ def unmet_work(run: Run) -> list[str]:
     for action in actions:
         call = f"{action.tool}({preview(compact(action.args)[1:-1], 200)})"
         if action.status != "done" and not action.safe:
-            unmet.append(f"{call} may or may not have taken effect")
+            cause = action.error or "the run was cut off"
+            unmet.append(f"{call} may or may not have taken effect ({cause})")
         elif action.stale and not action.safe and action.mark not in repeated:
             unmet.append(f"{call} was made, but {action.stale}")
     return unmet

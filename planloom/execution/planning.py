@@ -16,7 +16,7 @@ from planloom.execution.run import Run
 from planloom.execution.turns import kept_steps, plan_state
 from planloom.llm.small import reply_schema
 from planloom.llm.tokens import clip
-from planloom.plan.replies import read_planner
+from planloom.plan.replies import has_steps, read_planner
 from planloom.plan.schema import Plan, Step
 from planloom.plan.templates import holes
 from planloom.plan.validation import name_steps, plan_faults
@@ -47,8 +47,8 @@ async def propose(run: Run) -> Proposal:
         if proposal.plan:
             await vet(run, proposal.plan)
             # These are matters of judgement, so the planner hears them once and has the last word.
-            if replies == 1 and (doubts := [*_doubts(run, proposal.plan)]):
-                raise PlanError(*doubts[:10])
+            if replies == 1 and (raised := [*doubts(run, proposal.plan)]):
+                raise PlanError(*raised[:10])
             if replies == 1 and settings.critique_plan and (fault := await _critique(run, text)):
                 raise PlanError(f"the critic objects: {fault}")
         return proposal
@@ -74,7 +74,7 @@ def _read(run: Run, text: str) -> Proposal:
         data = read_planner(text)
     except ValueError as error:
         raise PlanError(f"its JSON is broken: {error}") from None
-    if data is None:
+    if data is None or _is_structured_answer(run, text, data):
         return Proposal(text, answer=text)
     if data.get("steps"):
         plan = Plan.read(data)
@@ -92,6 +92,16 @@ def _read(run: Run, text: str) -> Proposal:
         raise PlanError("it has no steps: give some, or answer in plain text")
     listed = unmet if isinstance(unmet, list) else [unmet]
     return Proposal(text, answer=answer, unmet=[as_text(each) for each in listed])
+
+
+def _is_structured_answer(run: Run, text: str, data: dict[str, Any]) -> bool:
+    """The user's own format may have a field named steps."""
+    return bool(
+        run.response_format
+        and "steps" in data
+        and not has_steps(data)
+        and run.response_format.fits(text)
+    )
 
 
 def _body(step: Step) -> str:
@@ -154,7 +164,7 @@ def _asked_for(run: Run) -> bool:
     return bool(note and note["reason"] in ("feedback", "message"))
 
 
-def _doubts(run: Run, plan: Plan) -> Iterator[str]:
+def doubts(run: Run, plan: Plan) -> Iterator[str]:
     for step, mark in _known_calls(run, plan):
         made = run.ledger.made(mark) if not step.again else None
         if made and set(made.owner[::4]) <= run.plans:
@@ -219,7 +229,7 @@ def _revise(run: Run, plan: Plan, unfinished: list[Entry]) -> None:
         ),
         lesson=plan.lesson,
         steps=[dict(e) for e in run.steps if e["plan"] == last or not has_value(e)],
-        at=run.books.clock(),
+        at=note["at"],
     )
     run.revisions.append(revision)
     run.emit("revision", revision=revision)

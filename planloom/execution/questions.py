@@ -12,6 +12,7 @@ from planloom.concurrency import in_thread
 from planloom.execution.failures import StepError
 from planloom.execution.ledger import Action, Owner, supersedes
 from planloom.execution.run import Run
+from planloom.llm.prompting import sections
 from planloom.plan.values import compact, fingerprint, plain
 from planloom.storage.journal import Record
 from planloom.tools.adapter import Tool
@@ -25,6 +26,8 @@ class Question(TypedDict):
     name: str
     args: dict[str, Any]
     mark: str
+    basis: Any
+    edited: bool
     description: str
     allowed: list[str]
 
@@ -45,10 +48,6 @@ class Slot:
     held: bool = False
     """An earlier item waits, so this one may put its question but not run."""
 
-    def question_id(self, *about: Any) -> str:
-        # Without the runs of steps, which a fork renews: the decision is still about this call.
-        return fingerprint([part for at, part in enumerate(self.owner) if at % 4 != 2], *about)
-
 
 @dataclass(frozen=True)
 class Call:
@@ -57,18 +56,40 @@ class Call:
     args: dict[str, Any]
     mark: str
     """The fingerprint of the tool and its arguments."""
+    planned: str
+    """The same, before a person edited them."""
 
     @classmethod
     def of(cls, slot: Slot, tool: Tool, args: dict[str, Any]) -> "Call":
-        return cls(slot, tool, args, fingerprint(tool.name, args))
+        mark = fingerprint(tool.name, args)
+        return cls(slot, tool, args, mark, mark)
+
+    def edited(self, args: dict[str, Any]) -> "Call":
+        return Call(self.slot, self.tool, args, fingerprint(self.tool.name, args), self.planned)
 
     @property
     def key(self) -> str:
         return f"call/{self.slot.key}/{self.mark}"
 
-    def waiting(self, id: str, kind: Any, description: str, allowed: list[str]) -> WaitingError:
+    @property
+    def id(self) -> str:
+        """What a decision is about. A fork, which renews the runs of steps, keeps it."""
+        return fingerprint(
+            [part for at, part in enumerate(self.slot.owner) if at % 4 != 2], self.planned
+        )
+
+    def waiting(
+        self, id: str, kind: Any, description: str, allowed: list[str], basis: Any = None
+    ) -> WaitingError:
         about = {"step": self.slot.step, "name": self.tool.name, "args": self.args}
-        question: Any = {"id": id, "kind": kind, "mark": self.mark, **about}
+        question: Any = {
+            "id": id,
+            "kind": kind,
+            "mark": self.mark,
+            "basis": basis,
+            "edited": self.mark != self.planned,
+            **about,
+        }
         return WaitingError(question | {"description": description, "allowed": allowed})
 
 
@@ -94,7 +115,7 @@ class Decisions:
         return cls._known[run.root]
 
     def about(self, call: Call) -> Record | None:
-        return self.by_id.get(call.slot.question_id(call.mark)) if self.by_id else None
+        return self.by_id.get(call.id) if self.by_id else None
 
 
 def rejection(decision: Record) -> StepError:
@@ -123,13 +144,18 @@ async def require_approval(run: Run, call: Call, decision: Record | None) -> Non
     if decision is None or decision["type"] == "reject":
         if call.mark in refused:
             raise rejection(refused[call.mark])
-    elif decision["type"] == "edit" or not tool.ask:
+    shown = await _description(run, call) if tool.review or tool.ask else None
+    warning = _proved_wrong(run, call)
+    if not (description := sections(warning, shown)):
         return
-    description = await _description(run, call) if tool.review or tool.ask else None
-    # A yes covers what was shown. If a file has changed since, its new diff is put again.
-    if description and not (decision and decision["shown"] == fingerprint(description)):
+    # A yes covers what was shown, once: a changed diff or a further try is put again.
+    basis = {"shown": fingerprint(shown) if tool.ask else None}
+    basis["try"] = call.slot.key.rpartition("/")[2] if warning else None
+    if decision and decision["type"] == "edit":
+        basis["shown"] = decision["basis"]["shown"]  # the person wrote these arguments
+    if not (decision and decision["basis"] == basis):
         allowed = (tool.review or {}).get("allowed_decisions") or ["approve", "edit", "reject"]
-        raise call.waiting(call.slot.question_id(call.mark), "approval", description, allowed)
+        raise call.waiting(call.id, "approval", description, allowed, basis)
 
 
 async def _description(run: Run, call: Call) -> str | None:
@@ -149,20 +175,20 @@ async def _description(run: Run, call: Call) -> str | None:
         raise StepError("error", describe(error)) from error
 
 
-def require_second_try(run: Run, call: Call) -> None:
-    """A write that stands in for one that went through and proved wrong needs a person's yes."""
-    for earlier in run.suspect_writes:
-        why = earlier.flaw or earlier.stale
-        if why and earlier.tool == call.tool.name and supersedes(call.slot.owner, earlier.owner):
-            id = call.slot.question_id(call.mark, call.slot.key.rpartition("/")[2], "again")
-            decision = Decisions.of(run).by_id.get(id)
-            if decision is None:
-                made = f"{earlier.tool}({compact(earlier.args)[1:-1]}) was already made"
-                text = f"{made}, but {why}. Make this call as well?{_hint(call.tool)}"
-                raise call.waiting(id, "approval", text, ["approve", "reject"])
-            if decision["type"] != "approve":
-                raise rejection(decision)
-            return
+def _proved_wrong(run: Run, call: Call) -> str | None:
+    """The write that this one stands in for, if that went through and proved wrong."""
+    for earlier in () if call.tool.safe else run.suspect_writes:
+        why, owner = earlier.flaw or earlier.stale, call.slot.owner
+        meant = call.slot.again and list(earlier.owner[::4]) != list(owner[::4])
+        if (
+            why
+            and earlier.tool == call.tool.name
+            and supersedes(owner, earlier.owner)
+            and not meant
+        ):
+            made = f"{earlier.tool}({compact(earlier.args)[1:-1]}) was already made"
+            return f"{made}, but {why}. Make this call as well?{_hint(call.tool)}"
+    return None
 
 
 def resolve_doubt(run: Run, call: Call, action: Action) -> Record:

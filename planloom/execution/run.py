@@ -49,7 +49,7 @@ class Place:
 
     async def advance(self, node: str, state: State, epoch: str) -> Update:
         """Run one node. `epoch` names this run of it, and is the same when it is resumed."""
-        books = await self.session.books(state["turn"]["id"])
+        books = await self.session.books_of(state["turn"])
         findings = {
             found["id"]: ((await self.session.books(found["turn"])).journal, found)
             for found in state.get("memory", {}).get("findings", ())
@@ -123,7 +123,11 @@ class Run:
 
     @cached_property
     def suspect_writes(self) -> list[Action]:
-        return [a for a in self.ledger if (a.flaw or a.stale) and not a.safe]
+        """Writes that went through and proved wrong, and have not been made good since."""
+        sound = {a.mark for a in self.ledger if a.status == "done" and not (a.flaw or a.stale)}
+        return [
+            a for a in self.ledger if (a.flaw or a.stale) and not a.safe and a.mark not in sound
+        ]
 
     @property
     def response_format(self) -> Format | None:
@@ -183,7 +187,11 @@ class Run:
 
     def send_back(self, reason: Reason, text: str) -> Node:
         """Go to the planner with this news."""
-        self.turn["history"][-1]["note"] = {"reason": reason, "text": text}
+        self.turn["history"][-1]["note"] = {
+            "reason": reason,
+            "text": text,
+            "at": self.books.clock(),
+        }
         self.turn["replans"] += reason in ("failure", "goal_check", "evidence", "claim")
         self.turn["answer"] = None
         return "planner"

@@ -8,7 +8,8 @@ from planloom.execution.agent import Agent
 from planloom.execution.books import Books
 from planloom.llm.client import Role, too_small
 from planloom.settings import Settings
-from planloom.storage.database import Database
+from planloom.state import Turn
+from planloom.storage.database import Database, damaged
 from planloom.storage.journal import Journal
 
 _GRACE_SECONDS = 2
@@ -41,6 +42,13 @@ class Session:
             await journal.load()
             self._books.setdefault(turn, Books(journal))
         return self._books[turn]
+
+    async def books_of(self, turn: Turn) -> Books:
+        """Going on without the journal would repeat writes, so its loss stops the run."""
+        books = await self.books(turn["id"])
+        if turn["history"] and not books.journal.get(f"plan/{turn['history'][-1]['plan']}"):
+            raise damaged(self._thread, "its journal is missing")
+        return books
 
     async def room(self, role: Role) -> int:
         """How many tokens a prompt may have."""

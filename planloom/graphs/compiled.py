@@ -23,7 +23,7 @@ from planloom.settings import resolve
 from planloom.state import Entry, Input, Output, State
 from planloom.storage.database import Database, check_format, connect
 from planloom.storage.journal import Journal
-from planloom.storage.savers import Saver, backend_at, backend_of, with_async
+from planloom.storage.savers import Saver, backend_at, backend_of, load_checkpoint, with_async
 
 
 class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
@@ -97,6 +97,9 @@ class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
         state, journal = await self.aread(config)
         return progress(journal, state["plan"]["steps"])
 
+    def read(self, config: RunnableConfig) -> tuple[State, Journal]:
+        return wait_for(self.aread(config), self._loop(config))
+
     async def aread(self, config: RunnableConfig) -> tuple[State, Journal]:
         """The thread's stored state and the journal of its turn. It takes no lock."""
         merged = ensure_config(self.config, config)
@@ -151,12 +154,14 @@ class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
         """The state that the run starts from."""
         known = config["configurable"]
         thread = {"thread_id": known["thread_id"], "checkpoint_ns": known.get("checkpoint_ns", "")}
-        saved = await saver.aget_tuple({"configurable": thread})
+        saved = await load_checkpoint(saver, {"configurable": thread})
         if saved and (asked := known.get("checkpoint_id")):
             if asked == saved.checkpoint["id"]:
                 own.pop("checkpoint_id", None)  # naming the latest is a resume, and no fork
             else:
-                saved = await saver.aget_tuple({"configurable": thread | {"checkpoint_id": asked}})
+                saved = await load_checkpoint(
+                    saver, {"configurable": thread | {"checkpoint_id": asked}}
+                )
         state: Any = saved.checkpoint["channel_values"] if saved else {}
         check_format(state.get("turn", {}).get("format", 0), f"Thread {thread['thread_id']}")
         before: State = state

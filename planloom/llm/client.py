@@ -114,7 +114,7 @@ class Models:
 def _watchful(model: BaseChatModel) -> BaseChatModel:
     """A custom base URL turns off usage and the detection of a cut stream. Turn them back on."""
     fields = vars(model)
-    if "require_finish_signal" not in fields:
+    if "stream_usage" not in fields or not hasattr(model, "openai_api_base"):
         return model
     unset = [name for name in ("stream_usage", "require_finish_signal") if fields[name] is None]
     return model.model_copy(update=dict.fromkeys(unset, True))

@@ -26,15 +26,18 @@ def _status(error: Exception) -> int | None:
     return status if isinstance(status, int) else None
 
 
+def _all_of(error: Exception) -> str:
+    return f"{error} {getattr(error, 'code', '')} {getattr(error, 'type', '')}"
+
+
 def is_overflow(error: Exception) -> bool:
-    said = f"{error} {getattr(error, 'code', '')} {getattr(error, 'type', '')}"
     return isinstance(error, exceptions.ContextOverflowError) or (
-        _status(error) != 429 and (_status(error) == 413 or bool(_OVERFLOW.search(said)))
+        _status(error) != 429 and (_status(error) == 413 or bool(_OVERFLOW.search(_all_of(error))))
     )
 
 
 def may_pass(error: Exception) -> bool:
-    if _NO_QUOTA.search(str(error)):
+    if _NO_QUOTA.search(_all_of(error)):
         return False
     if status := _status(error):
         return status in (408, 409, 429) or status >= 500
@@ -65,7 +68,7 @@ def explain(error: Exception, model: Any) -> ModelError:
         said = said.replace(secret(), "***") if len(secret()) > 4 else said
     said = preview(_KEY.sub("***", " ".join(said.split())), 200)
     status = _status(error)
-    if status == 402 or _NO_QUOTA.search(str(error)):
+    if status == 402 or _NO_QUOTA.search(_all_of(error)):
         cause, remedy = "has no quota left", "add credit or use another key"
     elif status in (401, 403):
         cause, remedy = (

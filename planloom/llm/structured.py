@@ -1,9 +1,10 @@
 """Replies that must be JSON of a given schema."""
 
-from typing import Any
+from typing import Any, is_typeddict
 
 from jsonschema import Draft202012Validator, SchemaError
 from jsonschema.exceptions import best_match
+from langchain_core.utils.function_calling import convert_to_json_schema
 from pydantic import PydanticUserError, TypeAdapter
 from referencing import Registry
 from referencing.exceptions import Unresolvable
@@ -33,6 +34,7 @@ class Format:
         if type(given).__name__.endswith("Strategy"):
             given = given.schema
         try:
+            given = convert_to_json_schema(given) if is_typeddict(given) else given
             self._type = None if isinstance(given, dict) else TypeAdapter(given)
             self.schema: dict[str, Any] = self._type.json_schema() if self._type else given
             Draft202012Validator.check_schema(self.schema)
@@ -48,6 +50,13 @@ class Format:
         elif fault := misfit(value, self.schema):
             raise ValueError(fault)
         return value
+
+    def fits(self, text: str) -> bool:
+        try:
+            self.read(text)
+        except ValueError:
+            return False
+        return True
 
     def build(self, value: Any) -> Any:
         """State keeps plain JSON; the caller gets their own type."""

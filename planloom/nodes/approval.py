@@ -134,5 +134,10 @@ def _checked(run: Run, question: Question, decision: dict[str, Any]) -> dict[str
             raise UnclearError(faults[0])
         if decision["args"] == question["args"]:
             decision = {"type": "approve"}
-    shown = fingerprint(question["description"])
-    return decision | {"kind": question["kind"], "mark": question["mark"], "shown": shown}
+    if question["edited"]:  # it is being asked again, and the earlier edit stands
+        decision = {"args": question["args"]} | decision
+    return decision | {
+        "kind": question["kind"],
+        "mark": question["mark"],
+        "basis": question["basis"],
+    }

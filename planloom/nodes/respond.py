@@ -3,13 +3,12 @@
 from langchain_core.messages import AIMessage
 
 from planloom.execution import citations
-from planloom.execution.answers import MissingError, Speaker, compose, has_writer, notes, structured
-from planloom.execution.asking import judge
-from planloom.execution.claims import claimed_action
+from planloom.execution.answers import MissingError, Speaker, compose, has_writer, is_heard, notes
+from planloom.execution.claims import false_claim, told_once
 from planloom.execution.memory import keep_findings, keep_lessons
 from planloom.execution.outcomes import outcome_of
 from planloom.execution.run import Run
-from planloom.llm.prompting import data, sections
+from planloom.llm.prompting import sections
 from planloom.state import Node
 
 _REVISIONS_FOR_A_CHECK = 2
@@ -26,14 +25,14 @@ async def respond(run: Run) -> Node:
                 last["critique"]
             )
             return await _deliver(run, last["text"], None)
-    elif claim := await _false_claim(run):
-        if run.can_replan and not _told_of_claim(run):
+    elif claim := await false_claim(run):
+        if run.can_replan and not told_once(run):
             return run.send_back("claim", claim)
         run.turn["answer"] = None
         run.turn["unmet"].append("the model reported an action that no call has made")
 
-    final = not (reviewed or run.sub or run.response_format or citations.sources(run))
-    speaker = Speaker(_message_id(run)) if final else None
+    final = not (reviewed or run.sub or run.response_format or citations.expected(run))
+    speaker = Speaker(_message_id(run)) if final and is_heard(run) else None
     try:
         text = await compose(run, outcome_of(run), speaker)
     except MissingError as missing:
@@ -44,34 +43,15 @@ async def respond(run: Run) -> Node:
     return await _deliver(run, text, speaker)
 
 
-def _told_of_claim(run: Run) -> bool:
-    return any(each["note"] and each["note"]["reason"] == "claim" for each in run.turn["history"])
-
-
-async def _false_claim(run: Run) -> str | None:
-    answer = run.turn["answer"]
-    claim = claimed_action(run, answer) if answer and not run.turn["stop"] else None
-    if claim and _told_of_claim(run) and run.agent.models.has("goal_check"):
-        # The planner stands by its words, which may be a quotation or a translation.
-        question = "No action was taken. Is the answer free of any claim that one was?"
-        evidence = (f"Goal: {run.turn['goal']}", f"The answer: {data(answer or '')}")
-        return (
-            claim
-            if await judge(run, "goal_check", f"{run.epoch}/claim", question, *evidence)
-            else None
-        )
-    return claim
-
-
 def _message_id(run: Run) -> str:
     return f"planloom-{run.turn['id'][:8]}-{run.epoch}"
 
 
 async def _deliver(run: Run, text: str, speaker: Speaker | None) -> Node:
-    if run.response_format:
-        value = structured(run, text)
-        run.output["structured_response"] = value[0] if value else None
-        if not value and not outcome_of(run)["unmet"]:
+    if form := run.response_format:
+        fits = form.fits(text)
+        run.output["structured_response"] = form.read(text) if fits else None
+        if not fits and not outcome_of(run)["unmet"]:
             run.turn["unmet"].append("the answer does not fit response_format")
     elif not (speaker and speaker.spoken):
         text = citations.verify(run, text)

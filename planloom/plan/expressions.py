@@ -183,6 +183,8 @@ class _ForSandbox(ast.NodeTransformer):
         if not isinstance(node.ctx, ast.Load):
             return node
         name = node.attr
+        if getattr(node.value, "id", None) == "str":
+            return ast.parse(f"lambda s: s.{name}()", mode="eval").body
         of_dict = "(lambda k: o.get(k))" if name == "get" else f"o[{name!r}]"
         pick = ast.parse(f"lambda o: {of_dict} if isinstance(o, dict) else o.{name}", mode="eval")
         return ast.Call(pick.body, [node.value], [])

@@ -24,6 +24,13 @@ def read_json(text: str) -> Any:
         return _decoder.raw_decode(text, start.start())[0]
 
 
+def has_steps(plan: Any) -> bool:
+    steps = plan.get("steps") if isinstance(plan, dict) else None
+    return isinstance(steps, list) and any(
+        isinstance(s, dict) and s.keys() & _STEP_KEYS for s in steps
+    )
+
+
 def read_planner(text: str) -> dict[str, Any] | None:
     """The planner's JSON, or None if the reply is prose. Raises ValueError if it is broken."""
     opening = _OPENING.match(text)
@@ -39,11 +46,8 @@ def read_planner(text: str) -> dict[str, Any] | None:
         value, _ = _decoder.raw_decode(text, marked.start())
     else:
         return None
-    steps = value.get("steps", [value]) if isinstance(value, dict) else value
-    if isinstance(steps, list) and any(
-        isinstance(s, dict) and s.keys() & _STEP_KEYS for s in steps
-    ):
-        return value if isinstance(value, dict) and "steps" in value else {"steps": steps}
+    if has_steps(loose := {"steps": value if isinstance(value, list) else [value]}):
+        return loose
     if isinstance(value, dict) and value.keys() & {"steps", "ask", "unmet"}:
         return value
     return None  # JSON that the user asked for

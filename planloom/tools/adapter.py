@@ -3,9 +3,9 @@
 import contextlib
 import copy
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextvars import ContextVar
-from functools import cached_property, partial
+from functools import cached_property, partial, wraps
 from typing import Any, get_args, get_origin, get_type_hints
 
 from jsonschema import Draft202012Validator
@@ -14,13 +14,13 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, InjectedToolCallId, ToolException
 from langchain_core.tools.base import get_all_basemodel_annotations
 from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
-from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import BaseModel, ValidationError
 
-from planloom.concurrency import Limit, in_thread
+from planloom.concurrency import in_thread, limit_of
 from planloom.errors import UsageError
 from planloom.plan.values import preview
 from planloom.tools.hints import Ask, ToolLike, as_tool
-from planloom.tools.schemas import fields_text, type_text
+from planloom.tools.schemas import fields_text, schema_of, type_text
 
 _KEY: ContextVar[str] = ContextVar("planloom_idempotency_key")
 
@@ -57,11 +57,11 @@ class Tool:
         self.ask: Ask | None = hints.get("ask")
         self.review = review
         """Its entry in `interrupt_on`."""
-        size = hints.get("max_concurrency")
-        self.limit = Limit(size) if size else contextlib.nullcontext()
 
         self._returns = hints.get("returns")
         function = getattr(tool, "coroutine", None) or getattr(tool, "func", None)
+        size = hints.get("max_concurrency")
+        self.limit = limit_of(function or tool, size) if size else contextlib.nullcontext()
         self._sync = (
             getattr(tool, "coroutine", None) is None
             if function
@@ -75,8 +75,10 @@ class Tool:
         # Called with an id, LangChain turns the result into text, so only tools that ask get one.
         self._needs_id = any(_is(mark, InjectedToolCallId) for mark in self._injected.values())
         self._has_artifact = tool.response_format == "content_and_artifact"
+        guarded = {"coroutine": _without_exit(function)} if function and not self._sync else {}
         self._tool = tool.model_copy(
             update={
+                **guarded,
                 "handle_tool_error": False,
                 "handle_validation_error": False,
                 "response_format": tool.response_format if self._needs_id else "content",
@@ -110,8 +112,7 @@ class Tool:
         """The declared shape of its result, or nothing if that says too little to be of use."""
         schema = self._returns
         if schema is None and "return" in self._types and not self._has_artifact:
-            with contextlib.suppress(PydanticUserError):
-                schema = TypeAdapter(self._types["return"]).json_schema(mode="serialization")
+            schema = schema_of(self._types["return"])
         text = type_text(schema, schema or {})
         return "" if text in ("any", "dict", "list", "[dict]") else text
 
@@ -193,6 +194,19 @@ class Tool:
         if isinstance(artifact, dict) and artifact.keys() == {"structured_content"}:  # from MCP
             return artifact["structured_content"]
         return result if artifact is None else {"content": result, "artifact": artifact}
+
+
+def _without_exit(function: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+    """SystemExit in a task would stop the event loop, and every run on it."""
+
+    @wraps(function)
+    async def guarded(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return await function(*args, **kwargs)
+        except SystemExit as error:
+            raise RuntimeError(repr(error)) from error
+
+    return guarded
 
 
 def _is(mark: Any, kind: type) -> bool:

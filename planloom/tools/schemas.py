@@ -1,10 +1,25 @@
 """A JSON Schema written as a short type, for the planner's list of tools."""
 
-from typing import Any
+import contextlib
+from typing import Any, TypedDict
+
+from langchain_core.utils.function_calling import convert_to_json_schema
+from pydantic import PydanticUserError, TypeAdapter
 
 from planloom.plan.values import compact
 
 _NAMES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
+
+
+def schema_of(annotation: Any) -> dict[str, Any] | None:
+    with contextlib.suppress(PydanticUserError):
+        return TypeAdapter(annotation).json_schema(mode="serialization")
+    # Before Python 3.12 pydantic refuses typing.TypedDict, which LangChain can read.
+    with contextlib.suppress(TypeError, ValueError, RuntimeError):
+        holder = TypedDict("holder", {"value": annotation})  # noqa: UP013
+        schema: dict[str, Any] = convert_to_json_schema(holder)["properties"]["value"]
+        return schema
+    return None
 
 
 def type_text(schema: Any, root: dict[str, Any], depth: int = 5) -> str:
