@@ -37,12 +37,16 @@ def save(
         if not value or values.setdefault(key.strip(), value) != value:
             raise UsageError(f"--input {each} needs one value: write --input NAME=VALUE, once.")
     runs, path = Runs(db), PLANS / f"{name}.json"
-    config = runs.find(run).config
-    saved = save_plan(runs.graph(), config, path, values, force=force)
+    found = runs.find(run)
+    saved = save_plan(runs.graph(), found.config, path, values, force=force)
     print(f"Saved {counted(len(saved.plan['steps']), 'step')} to {path}")
     for key, places in saved.places.items():
         print(f"  {key} is used in {one_line(', '.join(places), 600)}")
     for note in saved.notes:
         say(f"Note: {one_line(note)}")
     options = [word for key in saved.plan["inputs"] for word in ("--input", f"{key}=VALUE")]
+    if had := found.options:
+        options += [word for tools in had.tools for word in ("--tools", tools)]
+        options += ["--mcp", had.mcp] if had.mcp else []
+        options += [word for tool in had.ask for word in ("--ask", tool)]
     say(f"Run it with: {runs.command('run', '--plan', name, *options)}")
