@@ -4,7 +4,7 @@ import io
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, BinaryIO
 
 from dotenv import dotenv_values
 from pydantic import BaseModel, Field, field_validator
@@ -47,12 +47,11 @@ class Environment(BaseSettings):
     @property
     def models(self) -> dict[str, str]:
         """By role, with the model of all other roles under "default"."""
-        named = {
+        return {
             name.removesuffix("model").rstrip("_") or "default": value
             for name, value in self
             if name.endswith("model") and value
         }
-        return named
 
 
 class Options(BaseModel):
@@ -79,23 +78,27 @@ class Options(BaseModel):
         return models
 
 
-def read_text(path: Path) -> str:
+def text_of(file: BinaryIO, name: str) -> str:
     """A file of the user's, however it was saved."""
     from langchain_core.tools import ToolException
 
     from planloom.tools.text import decode
     from planloom.tools.workspace import MAX_FILE
 
+    if len(data := file.read(MAX_FILE + 1)) > MAX_FILE:
+        raise UsageError(f"{name} is over {MAX_FILE // 10**6} MB: use a smaller file.")
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE + 1)
-        if len(data) > MAX_FILE:
-            raise UsageError(f"{path} is over {MAX_FILE // 10**6} MB: use a smaller file.")
-        return decode(data, str(path)).text
-    except OSError as error:
-        raise UsageError(f"Cannot read {path} ({error.strerror}): check its path.") from None
+        return decode(data, name).text
     except ToolException as error:
         raise UsageError(str(error)) from None
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return text_of(file, str(path))
+    except OSError as error:
+        raise UsageError(f"Cannot read {path} ({error.strerror}): check its path.") from None
 
 
 def load_dotenv(folder: str = ".", *, everything: bool = False) -> None:

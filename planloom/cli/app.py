@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
+from planloom.cli import demo, history, report, running, save, workers
 from planloom.cli.terminal import one_line, say
 from planloom.errors import PlanloomError, UsageError
 
@@ -28,3 +29,42 @@ def _reporting(command: Callable[..., None]) -> Callable[..., None]:
             raise typer.Exit(2 if isinstance(error, UsageError) else 1) from None
 
     return run
+
+
+for _command in (
+    demo.demo,
+    running.run,
+    running.chat,
+    running.resume,
+    history.runs,
+    history.show,
+    report.report,
+    save.save,
+    history.delete,
+    workers.worker,
+    workers.submit,
+):
+    app.command()(_reporting(_command))
+
+_lessons = typer.Typer()
+_lessons.callback(invoke_without_command=True)(_reporting(history.lessons))
+_lessons.command("list")(_reporting(history.list_lessons))
+_lessons.command("delete")(_reporting(history.delete_lessons))
+app.add_typer(_lessons, name="lessons")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"planloom {version('planloom')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -60,6 +61,14 @@ def _pairs(given: Many, flag: str) -> dict[str, str]:
             raise UsageError(f"{flag} {each} has no name or no value: write {flag} NAME=VALUE.")
         pairs[name.strip()] = value
     return pairs
+
+
+def read_goal(words: Many) -> str:
+    if words != ["-"]:
+        return " ".join(words or ()).strip()
+    from planloom.environment import text_of
+
+    return text_of(sys.stdin.buffer, "Standard input").strip()
 
 
 def read_inputs(given: Many, plan: Mapping[str, Any] | None = None) -> dict[str, Any]:

@@ -17,6 +17,8 @@ from planloom.errors import UsageError
 
 if TYPE_CHECKING:
     from langchain_core.runnables import RunnableConfig
+    from langgraph.store.base import BaseStore
+    from langgraph.types import Interrupt
 
     from planloom.environment import Options
     from planloom.graphs.compiled import PlanGraph
@@ -66,8 +68,12 @@ class StoredRun:
     options: "Options | None"
     """None for a thread that a program of the user's own has written."""
     state: dict[str, Any]
-    request: dict[str, Any] | None
-    """What it is waiting for."""
+    pause: "Interrupt | None"
+
+    @property
+    def request(self) -> dict[str, Any] | None:
+        """What it is waiting for."""
+        return self.pause.value if self.pause else None
 
     @property
     def config(self) -> "RunnableConfig":
@@ -124,11 +130,11 @@ class Runs:
         if "turn" not in state:  # another graph's thread
             return None
         pauses = [value for _, name, value in saved.pending_writes or () if name == "__interrupt__"]
-        request = pauses[-1][0].value if pauses else None
+        pause = pauses[-1][0] if pauses else None
         if state["turn"]["next"] == "__end__":
             status = state["outcome"]["status"]
         else:
-            status = "waiting" if request else "running" if self._held(thread) else "stopped"
+            status = "waiting" if pause else "running" if self._held(thread) else "stopped"
         stored: Any = saved.metadata.get(_OPTIONS)
         return StoredRun(
             id=thread,
@@ -137,7 +143,7 @@ class Runs:
             updated=datetime.fromisoformat(saved.checkpoint["ts"]).astimezone(),
             options=Options.model_validate_json(stored) if stored else None,
             state=state,
-            request=request,
+            pause=pause,
         )
 
     def find(self, name: str) -> StoredRun:
@@ -169,12 +175,16 @@ class Runs:
         """The agent that these options describe. Run it with `config_of(thread, options)`."""
         from planloom.environment import load_dotenv
         from planloom.graphs.standard import standard_agent
-        from planloom.storage.stores import open_store
 
         load_dotenv(options.workspace, everything=bool(options.tools or options.mcp))
-        saver = self.saver
-        with open_store(self.location) as store, standard_agent(options, saver, store) as graph:
+        with self.store() as store, standard_agent(options, self.saver, store) as graph:
             yield graph
+
+    def store(self) -> contextlib.AbstractContextManager["BaseStore"]:
+        from planloom.storage.stores import open_store
+
+        _ = self.saver  # it creates the file, with its permissions
+        return open_store(self.location)
 
     def command(self, *words: str) -> str:
         """A command line about this database, for a person to copy."""

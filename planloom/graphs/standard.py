@@ -34,7 +34,7 @@ def standard_agent(
     """The graph works until the block ends, which closes its MCP servers."""
     read(options.settings)  # before any server is started for nothing
     folder = Workspace(options.workspace).root
-    loaded = [each for name in options.tools for each in _load(name, folder)]
+    loaded = [each for name in options.tools for each in load(name, folder)]
     checks = [each for each in loaded if isinstance(each, Checks)]
     if len(checks) > 1:
         raise UsageError("The tools bring more than one Checks: merge them.")
@@ -79,7 +79,7 @@ def _guidance(folder: Path) -> str | None:
     return f"The workspace's AGENTS.md says:\n{text}" if text else None
 
 
-def _load(name: str, folder: Path) -> list[Any]:
+def load(name: str, folder: Path) -> list[Any]:
     """What `module:name` or `file.py:name` refers to."""
     module, _, attribute = name.rpartition(":")
     if not module or not attribute.isidentifier():

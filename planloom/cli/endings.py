@@ -1,0 +1,71 @@
+"""How a run ended, for a person and for a program."""
+
+from typing import Any
+
+from planloom.cli.asking import choices, show_request
+from planloom.cli.board import usage_text
+from planloom.cli.runs import Runs, StoredRun
+from planloom.cli.terminal import counted, print_answer, print_json, say
+from planloom.plan.schema import Plan
+
+EXIT = {"done": 0, "failed": 1, "partial": 3, "waiting": 4}
+INTERRUPTED = 130
+
+
+def how_to_resume(runs: Runs, thread: str) -> str:
+    return f"To go on: {runs.command('resume', thread)}"
+
+
+def answer_of(run: StoredRun) -> str | None:
+    return run.state["messages"][-1].text if run.state["outcome"] else None
+
+
+def as_data(runs: Runs, run: StoredRun) -> dict[str, Any]:
+    data = {"run": run.id, "status": run.status, "goal": run.goal, "answer": answer_of(run)}
+    data |= {name: run.state[name] for name in ("outcome", "plan", "revisions", "usage")}
+    resume = None if run.state["outcome"] else runs.command("resume", run.id)
+    return data | {"request": run.request, "resume": resume}
+
+
+def totals(run: StoredRun) -> str:
+    usage = run.state["usage"]
+    return f"{usage_text(usage)}, {counted(usage['tool_calls'], 'tool call')}"
+
+
+def tell_waiting(runs: Runs, run: StoredRun) -> None:
+    assert run.request
+    first, *others = choices(run.request)
+    word = "ANSWER" if run.request["kind"] == "question" else first
+    say(f"Run {run.id} is waiting. To answer: {runs.command('resume', run.id, word)}")
+    if others:
+        say(f"In place of {word}: {' / '.join(others)}")
+
+
+def tell(
+    runs: Runs, run: StoredRun, as_json: bool, *, seconds: float = 0, asked: bool = False
+) -> int:
+    """Print the result, and return the exit status."""
+    only_planned = bool(
+        run.options
+        and run.options.settings.get("plan_only")
+        and run.state["outcome"]
+        and run.state["plan"]["steps"]
+    )
+    if as_json:
+        print_json(as_data(runs, run))
+    elif only_planned:
+        from planloom.saving.inputs import escape
+
+        print_json(Plan.read(run.state["plan"] | {"goal": escape(run.goal) or None}).dump())
+    elif (answer := answer_of(run)) is not None:
+        print_answer(answer)
+    if run.request:
+        if "error" in run.request:
+            say(run.request["error"])
+        if not asked:
+            show_request(run.request)
+        tell_waiting(runs, run)
+    else:
+        took = f" in {seconds:.1f} s" if seconds else ""
+        say(f"Run {run.id}: {'planned' if only_planned else run.status}{took}, {totals(run)}.")
+    return 0 if only_planned else EXIT.get(run.status, 1)

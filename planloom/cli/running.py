@@ -1,0 +1,222 @@
+"""The commands that run something: `run`, `resume` and `chat`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from planloom.cli import arguments as given
+from planloom.cli.runs import Db, RunName, Runs, StoredRun, config_of, new_id
+from planloom.cli.terminal import one_line, read_line, say, someone_is_there
+from planloom.errors import ModelError, UsageError
+
+if TYPE_CHECKING:
+    from planloom.cli.driver import Driver
+    from planloom.environment import Options
+
+Goal = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[GOAL]", help="What you want, or - to read it from standard input."),
+]
+Answer = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[ANSWER]", help='Such as yes, no, "yes except 2" or what to change.'),
+]
+EditedPlan = Annotated[
+    str | None, typer.Option("--plan", metavar="FILE", help="Answer a review with this plan.")
+]
+
+
+def _own_options(run: StoredRun) -> "Options":
+    if run.options is None:
+        raise UsageError(
+            f"Run {run.id} comes from another program, whose tools and approvals are not known "
+            "here: go on with it in that program."
+        )
+    return run.options
+
+
+def _thread(runs: Runs, name: str | None) -> tuple[str, "Options | None"]:
+    """The thread's id, and the options that a follow-up inherits."""
+    if name is not None and (not name or not name.isprintable() or name.startswith("-")):
+        raise UsageError(f"{name!r} cannot name a run: use letters and digits.")
+    earlier = runs.find(name) if name == "last" else runs.get(name) if name else None
+    if not earlier:
+        return name or new_id(), None
+    options = _own_options(earlier)
+    options.settings.pop("plan_only", None)
+    return earlier.id, options
+
+
+def run(
+    goal: Goal = None,
+    plan: given.PlanName = None,
+    input_: given.Inputs = None,
+    thread: given.Thread = None,
+    as_json: given.AsJson = False,
+    db: Db = None,
+    model: given.Model = None,
+    tools: given.Tools = None,
+    mcp: given.Mcp = None,
+    allow_private: given.AllowPrivate = None,
+    review: given.Review = False,
+    plan_only: given.PlanOnly = False,
+    read_only: given.ReadOnly = False,
+    approve: given.Approve = None,
+    ask: given.Ask = None,
+    mode: given.Mode = None,
+    set_: given.Set = None,
+) -> None:
+    """Work on a goal, or run a plan, in the current folder.
+
+    Exit status: 0 done, 1 failed, 2 wrong usage, 3 partial, 4 waiting for an answer.
+    """
+    words = given.read_goal(goal)
+    if not words and plan is None:
+        raise UsageError('The goal is empty: write planloom run "what you want", or give --plan.')
+    turn: dict[str, Any] = {"messages": [("user", words)] if words else []}
+    if plan is not None:
+        turn["plan"] = given.read_plan(plan)
+    turn["inputs"] = given.read_inputs(input_, turn.get("plan"))
+    runs = Runs(db)
+    id, earlier = _thread(runs, thread)
+    options = given.read_options(
+        earlier,
+        model=model,
+        tools=tools,
+        mcp=mcp,
+        approve=approve,
+        ask=ask,
+        allow_private=allow_private,
+        set_=set_,
+        review_plan=review,
+        plan_only=plan_only,
+        read_only=read_only,
+        mode=mode,
+    )
+    from planloom.cli.driver import Driver, require_model
+
+    with runs.agent(options) as graph:
+        if plan is None:
+            require_model(graph)
+        status = Driver(runs, graph, config_of(id, options), as_json).start(turn)
+    raise typer.Exit(status)
+
+
+def resume(
+    name: RunName = "last",
+    answer: Answer = None,
+    plan: EditedPlan = None,
+    as_json: given.AsJson = False,
+    db: Db = None,
+    model: given.Model = None,
+    allow_private: given.AllowPrivate = None,
+    approve: given.Approve = None,
+    ask: given.Ask = None,
+    set_: given.Set = None,
+) -> None:
+    """Go on with a run that is waiting or was cut off, with the options that it began with."""
+    from planloom.cli.asking import reply_from
+    from planloom.cli.endings import tell
+
+    runs = Runs(db)
+    stored = runs.find(name)
+    reply: Any = None
+    if answer or plan:
+        # An answer left with a run that is not waiting would go to a question nobody has seen.
+        if not stored.request:
+            remedy = (
+                f"to follow up, use {runs.command('run', '--thread', stored.id, 'GOAL')}"
+                if stored.state["outcome"]
+                else "resume it without one"
+            )
+            raise UsageError(f"Run {stored.id} is {stored.status}, and awaits no answer: {remedy}.")
+        if plan and (answer or stored.request["kind"] != "plan"):
+            raise UsageError("--plan answers a plan review, and goes with no other answer.")
+        reply = (
+            given.read_plan(plan) if plan else reply_from(" ".join(answer or ()), stored.request)
+        )
+    elif stored.state["outcome"] or (stored.request and not someone_is_there()):
+        raise typer.Exit(tell(runs, stored, as_json))
+    options = given.read_options(
+        _own_options(stored),
+        model=model,
+        approve=approve,
+        ask=ask,
+        allow_private=allow_private,
+        set_=set_,
+    )
+    from planloom.cli.driver import Driver, answering
+
+    with runs.agent(options) as graph:
+        driver = Driver(runs, graph, config_of(stored.id, options), as_json)
+        if stored.pause and reply is None:
+            status = driver.ask_first(stored)
+        else:
+            status = driver.start(answering(stored.pause, reply) if stored.pause else None)
+    raise typer.Exit(status)
+
+
+def chat(
+    thread: given.Thread = None,
+    db: Db = None,
+    model: given.Model = None,
+    tools: given.Tools = None,
+    mcp: given.Mcp = None,
+    allow_private: given.AllowPrivate = None,
+    review: given.Review = False,
+    read_only: given.ReadOnly = False,
+    approve: given.Approve = None,
+    ask: given.Ask = None,
+    mode: given.Mode = None,
+    set_: given.Set = None,
+) -> None:
+    """Give goal after goal in one thread. Each sees what the earlier ones found."""
+    from planloom.cli.driver import Driver, require_model
+
+    runs = Runs(db)
+    id, earlier = _thread(runs, thread)
+    options = given.read_options(
+        earlier,
+        model=model,
+        tools=tools,
+        mcp=mcp,
+        approve=approve,
+        ask=ask,
+        allow_private=allow_private,
+        set_=set_,
+        review_plan=review,
+        read_only=read_only,
+        mode=mode,
+    )
+    with runs.agent(options) as graph:
+        require_model(graph)
+        status = _converse(Driver(runs, graph, config_of(id, options)))
+    raise typer.Exit(status)
+
+
+def _converse(driver: "Driver") -> int:
+    runs, thread, status = driver.runs, driver.thread, 0
+    say(f"Thread {thread}. /resume goes on with a run that stopped; /exit or Ctrl-D leaves.")
+    line = "/resume" if (stored := runs.get(thread)) and stored.pause else ""
+    while line not in ("/exit", "/quit"):
+        try:
+            if line == "/resume":
+                if not (stored := runs.get(thread)) or stored.state["outcome"]:
+                    raise UsageError("Nothing has stopped: give a goal.")
+                status = driver.ask_first(stored) if stored.pause else driver.start(None)
+            elif line:
+                status = driver.start({"messages": [("user", line)]})
+        except (ModelError, UsageError) as error:
+            if not someone_is_there():
+                raise
+            say(f"Error: {one_line(error)}")
+        # The next line of a script was written without seeing the question.
+        if status in (4, 130) and not someone_is_there():
+            return status
+        try:
+            line = read_line("\nyou> ").strip()
+        except (EOFError, KeyboardInterrupt):
+            break
+    if runs.get(thread):
+        say(f"\nTo come back: {runs.command('chat', '--thread', thread)}")
+    return 0 if someone_is_there() else status

@@ -1,0 +1,52 @@
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from tests.cli.conftest import as_json, plan_file, planloom, prompt_of, write_step
+
+SUM = {"id": "total", "python": "1 + 1"}
+
+
+def test_runs_are_listed_newest_first_and_found_by_the_start_of_their_id():
+    planloom("run", "--plan", plan_file(write_step()), "--thread", "ab1", status=4)
+    for id in ("ab2", "c"):
+        planloom("run", "--plan", plan_file(SUM), "--thread", id)
+    assert [run["run"] for run in as_json("runs")] == ["c", "ab2", "ab1"]
+    assert [run["run"] for run in as_json("runs", "--status", "waiting")] == ["ab1"]
+    assert len(planloom("runs", "-n", "2").stdout.splitlines()) == 2
+    assert "2 runs start with 'a'" in planloom("show", "a", status=2).stderr
+    planloom("resume", "ab1", "yes")
+    assert 'made: write_file(path="out.txt"' in planloom("show", "last").stdout
+
+
+def test_delete_removes_a_run_with_its_results_and_no_other():
+    for id in ("first", "second"):
+        planloom("run", "--plan", plan_file(SUM), "--thread", id)
+    planloom("delete", "second", "third", status=2)
+    planloom("delete", "fi")
+    assert [run["run"] for run in as_json("runs")] == ["second"]
+    with closing(sqlite3.connect(".planloom/runs.db")) as db:
+        assert {*db.execute("SELECT thread_id FROM planloom_journal")} == {("second",)}
+
+
+def test_looking_creates_nothing(folder):
+    assert as_json("runs") == as_json("lessons") == []
+    assert not list(folder.iterdir())
+
+
+def test_a_lesson_is_kept_for_a_similar_goal_until_it_is_deleted(model):
+    Path("costs.txt").write_text("12")
+    read = [{"tool": "read_file", "args": {"path": name}} for name in ("cost.txt", "costs.txt")]
+    model.replies += [{"steps": read[:1]}, {"replan": "no such file"}]
+    model.replies += [{"steps": read[1:], "lesson": "List files first."}]
+    model.default = lambda request: {"ok": True} if '"ok"' in prompt_of(request) else "It is 12."
+    planloom("run", "Read the yearly costs", "--set", "retries=0")
+    assert "Revision 1" in planloom("show").stdout
+    (lesson,) = as_json("lessons", "list")
+    assert "List files first." in planloom("lessons").stdout
+    planloom("run", "Read the yearly costs again")
+    assert "List files first." in prompt_of(model.requests[-1])
+    planloom("lessons", "delete", "nothing", status=2)
+    planloom("lessons", "delete", lesson["id"])
+    planloom("run", "Read the yearly costs again")
+    assert "List files first." not in prompt_of(model.requests[-1])

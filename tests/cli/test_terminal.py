@@ -1,0 +1,74 @@
+import re
+import sys
+from pathlib import Path
+
+from rich.console import Console
+
+from planloom.cli.board import Board
+from tests.cli.conftest import plan_file, write_step
+from tests.cli.shell import Terminal
+
+COLOUR = re.compile(r"\x1b\[(\d+;)*(3[0-8]|9[0-7])[;m]")
+
+
+def editor(old, new):
+    Path("editor.py").write_text(
+        "import pathlib, sys\npath = pathlib.Path(sys.argv[1])\n"
+        f"path.write_text(path.read_text().replace({old!r}, {new!r}))"
+    )
+    return f"{sys.executable} editor.py"
+
+
+def test_a_plan_is_edited_and_its_calls_are_edited_and_struck_out_in_place():
+    step = write_step("{{item}}.old", title="Greet", for_each=["a", "b", "c"])
+    words = ("run", "--plan", plan_file(step), "--review")
+    with Terminal(*words, EDITOR=editor(".old", ".new")) as terminal:
+        terminal.type("edit")
+        terminal.wait_for("3 calls to approve")
+        editor("hello", "goodbye")
+        terminal.type("edit 3")
+        terminal.type("yes except 9")
+        terminal.type("yes except 2")
+        assert terminal.finish() == 3
+    assert {p.name: p.read_text() for p in Path().glob("*.new")} == {
+        "a.new": "hello\n",
+        "c.new": "goodbye\n",
+    }
+    assert "+++ b.new" in terminal.text and "█" in terminal.text
+    assert COLOUR.search(terminal.raw)
+
+
+def test_chat_shows_markdown_obeys_no_markup_and_respects_no_color(model):
+    hostile = "\x1b]0;title\x07[red]x[/red] <token>"
+    model.replies += [
+        {"steps": [{"id": "files", "tool": "list_files", "title": hostile}]},
+        f"**Bold** {hostile} [bank](http://example.com/other)",
+    ]
+    with Terminal("chat", NO_COLOR="1") as terminal:
+        terminal.type("What is here?", after="you> ")
+        terminal.type("/exit", after="you> ")
+        assert terminal.finish() == 0
+    assert "✓ files \\x1b]0;title\\x07[red]x[/red] <token>" in terminal.text
+    assert (
+        "Bold \\x1b]0;title\\x07[red]x[/red] <token> bank (http://example.com/other)"
+        in terminal.text
+    )
+    assert "\x1b]" not in terminal.raw and not COLOUR.search(terminal.raw)
+
+
+def test_a_tree_of_500_steps_fits_the_screen_and_shows_what_matters():
+    board = Board()
+    entries = [{"id": f"s{n}", "key": n, "agent": "work", "status": "done"} for n in range(500)]
+    board.set_plan("", entries)
+    board.set_plan("s400[3]", [{"id": "inner", "key": 0, "python": "1", "status": "running"}])
+    event = {"type": "step", "parent": ""}
+    board.take(event | {"id": "s7", "status": "failed", "error": "no such order"})
+    board.take(event | {"id": "s400", "status": "running", "done": 50, "total": 200})
+    board.take(event | {"id": "s400", "type": "retry", "error": "busy"})
+    screen = Console(width=100)
+    with screen.capture() as capture:
+        screen.print(board.tree(20))
+    text = capture.get()
+    assert len(text.splitlines()) == 20
+    for part in ("no such order", "50/200  1 retry", "  ▶ [3] inner", "482 more steps: 482 done"):
+        assert part in text
