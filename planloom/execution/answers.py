@@ -1,7 +1,6 @@
 """Writing the answer: from the plan's template, by a model, or by code when there is none."""
 
 import contextlib
-import os
 import re
 from typing import Any
 
@@ -54,7 +53,7 @@ class Speaker(Listener):
     def finish(self, answer: str) -> None:
         """Stream what code has added to the model's words."""
         if self.spoken:
-            self.hear(answer[len(os.path.commonprefix([self.spoken, answer])) :])
+            self.hear(answer.removeprefix(self.spoken.rstrip()))
 
 
 def is_heard(run: Run) -> bool:

@@ -29,7 +29,7 @@ _LEADS = {
     "failure": "The plan failed.",
     "goal_check": "The goal check found:",
     "evidence": "The results do not answer the goal. Lacking:",
-    "claim": "Your answer says that something was done, but no such call was made:",
+    "claim": "No call was made. Plan it, reply with `unmet`, or if you only quote, say this again:",
     "feedback": "The user wrote:",
     "message": "The run was interrupted, and the user wrote this. It may be a new goal:",
 }

@@ -16,6 +16,8 @@ _DONE = (
 _DONE_ZH = (
     "发送|发出|删除|退款|支付|付款|预订|取消|发布|部署|转账|上传|提交|保存|写入|下单|通知|重启"
 )
+_REWORDING = re.compile(r"translat|rephrase|proofread|翻译|译成|改写|润色", re.IGNORECASE)
+_TO_DO = r"(?i)\b(and|then)\b|并|然后|再"
 
 
 def told_once(run: Run) -> bool:
@@ -24,7 +26,8 @@ def told_once(run: Run) -> bool:
 
 async def false_claim(run: Run) -> str | None:
     answer = run.turn["answer"] or ""
-    claim = _claimed_action(run, answer) if not run.turn["stop"] else None
+    quoting = _REWORDING.search(run.turn["goal"][:200]) and not re.search(_TO_DO, run.turn["goal"])
+    claim = None if run.turn["stop"] or quoting else _claimed_action(run, answer)
     if claim and told_once(run) and run.agent.models.has("goal_check"):
         # The planner stands by its words, which may be a quotation or a translation.
         question = "No action was taken. Is the answer free of any claim that one was?"

@@ -12,7 +12,8 @@ from planloom.execution.agent import objection
 from planloom.execution.results import progress
 from planloom.execution.session import Session
 from planloom.execution.turns import fresh_state, plan_state
-from planloom.plan.expressions import ExpressionError, follow
+from planloom.plan.expressions import ExpressionError
+from planloom.plan.sandbox import Sandbox
 from planloom.plan.schema import Plan
 from planloom.plan.templates import holes, write
 from planloom.plan.validation import Rules, about_tools, name_steps, plan_faults
@@ -81,10 +82,9 @@ async def _given_plan(
     if not plan.steps:
         raise PlanError("it has no steps")
     if plan.goal and not turn["goal"]:
+        sandbox = Sandbox(turn["started"], turn["id"])
         try:
-            values = {
-                h.source: follow(h.path, inputs) if h.path else h.source for h in holes(plan.goal)
-            }
+            values = {h.source: await sandbox.evaluate(h, inputs) for h in holes(plan.goal)}
         except ExpressionError as error:
             raise PlanError(f"goal: {error}") from None
         turn["goal"] = turn["request"] = write(plan.goal, values)

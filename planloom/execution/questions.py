@@ -141,9 +141,10 @@ def tool_runtime(run: Run, call_id: str) -> ToolRuntime[Any, Any]:
 async def require_approval(run: Run, call: Call, decision: Record | None) -> None:
     """Return if the call may be made now."""
     refused, tool = Decisions.of(run).refused, call.tool
-    if decision is None or decision["type"] == "reject":
-        if call.mark in refused:
-            raise rejection(refused[call.mark])
+    if decision and decision["type"] == "reject":
+        raise rejection(decision)
+    if not decision and call.mark in refused:
+        raise rejection(refused[call.mark])
     shown = await _description(run, call) if tool.review or tool.ask else None
     warning = _proved_wrong(run, call)
     if not (description := sections(warning, shown)):

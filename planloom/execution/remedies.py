@@ -52,7 +52,9 @@ async def choose(run: Run, entry: Entry) -> Remedy | None:
         return Remedy(entry, entry)
     if again and not (step.names and run.agent.models.has("critic")):
         return again  # it stands on no other step, so the evidence is all that it needs
-    planner_sees_it_anyway = run.plan.get("open") and run.has_planner
+    # A write that was refused just as the planner wrote it calls for another plan, not a patch.
+    refused_as_written = writes and failure == "error" and not step.item_names and run.can_replan
+    planner_sees_it_anyway = refused_as_written or (run.plan.get("open") and run.has_planner)
     if (
         not run.agent.models.has("critic")
         or planner_sees_it_anyway

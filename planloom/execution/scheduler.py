@@ -93,6 +93,9 @@ class Scheduler:
         if source:
             await source.listed()
             needs += [] if source.many else [source]
+        for other in earlier:  # a pipeline went on past its source's failures, and hides none
+            if (upstream := self._source(other)) and upstream not in earlier:
+                earlier.append(upstream)
         # Items that came through a pipeline go on, whatever became of the others.
         while source:
             earlier = [other for other in earlier if other is not source]

@@ -255,6 +255,23 @@ def test_an_action_cannot_be_claimed_without_a_call(shop, claim):
     assert status(graph.invoke(say())) == "done" and shop.refunds
 
 
+def test_a_translation_is_not_taken_for_a_claim(shop):
+    graph, _ = agent(shop.tools, "The mail has been sent.")
+    assert status(graph.invoke(say("把“邮件已发送”翻译成英文"))) == "done"
+
+
+def test_a_write_refused_as_planned_goes_straight_to_the_planner(shop):
+    graph, _ = agent(shop.tools, plan(refund("a", -1)), GIVE_UP, critic=[])
+    assert set(graph.invoke(say())["usage"]["by_role"]) == {"planner"}
+
+
+def test_the_answer_is_written_from_the_calls_really_made(shop):
+    some = REFUNDS | {"for_each": "[o for o in orders if o.total > 25]"}
+    graph, model = agent(shop.tools, plan(IDS, ORDERS, some), "Refunded c.")
+    graph.invoke(say())
+    assert '[{"id":"c","amount":30}]' in model.prompts[1]
+
+
 def test_respond_can_send_the_run_back(shop):
     graph, model = agent(
         shop.tools,
