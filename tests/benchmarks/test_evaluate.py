@@ -98,3 +98,19 @@ def test_no_goal_is_met_by_repeating_it(name):
 )
 def test_the_answer_is_read_as_models_write_it(text, value):
     assert goals.read_answer(text) == value
+
+
+def test_a_fresh_draw_leaves_out_an_earlier_one(task_folder, tmp_path):
+    def drawn(out, *more):
+        with Endpoint(lambda request: "ANSWER: 8") as endpoint:
+            evaluate.main(
+                [
+                    *("--draw", "2", "--tasks", str(task_folder), "--sets", "mathqa", *more),
+                    *("--model", "m", "--base-url", endpoint.url, "--out", str(tmp_path / out)),
+                ]
+            )
+        traces = [json.loads(path.read_text()) for path in (tmp_path / out).glob("auto/*.json")]
+        return {trace["id"]: trace["success"] for trace in traces}
+
+    both = drawn("first") | drawn("second", "--exclude", str(tmp_path / "first"))
+    assert both == {"t1": False, "t2": True, "t3": False, "t4": False}

@@ -1,0 +1,221 @@
+"""The eight jobs that the design's targets were set on."""
+
+from benchmarks.simulation.jobs import Job, Tool, number, prose, step
+
+
+def get_weather(city: str) -> dict:
+    """Today's weather in a city. Returns {celsius, sky}."""
+    return {"celsius": number(city) % 30, "sky": "clear"}
+
+
+def find_product(brand: str) -> dict:
+    """A brand's flagship charger. Returns {asin, title}."""
+    return {"asin": f"B{number(brand)}", "title": prose(brand, 80)}
+
+
+def get_listing(asin: str) -> dict:
+    """A product's listing. Returns {price, rating, description}."""
+    return {"price": number(asin) % 90, "rating": 4.5, "description": prose(asin, 1500)}
+
+
+def get_reviews(asin: str) -> list:
+    """A product's worst reviews. Returns a list of strings."""
+    return [prose((asin, i), 300) for i in range(8)]
+
+
+def get_employee(employee_id: str) -> dict:
+    """An employee's record. Returns {name, manager_id, notes}."""
+    return {
+        "name": prose(employee_id, 12),
+        "manager_id": f"E{number(employee_id)}",
+        "notes": prose(employee_id, 600),
+    }
+
+
+def resolve_host(domain: str) -> dict:
+    """The host that serves a domain. Returns {host}."""
+    return {"host": f"h{number(domain)}"}
+
+
+def get_certificate(host: str) -> dict:
+    """A host's certificate. Returns {serial, chain}."""
+    return {"serial": f"s{number(host)}", "chain": prose(host, 800)}
+
+
+def check_revocation(serial: str) -> dict:
+    """Whether a certificate is revoked. Returns {serial, revoked}."""
+    return {"serial": serial, "revoked": number(serial) % 4 == 0}
+
+
+def list_orders(status: str) -> list:
+    """The ids of all orders with a status. Returns a list of strings."""
+    return [f"O{number(status, i)}" for i in range(60)]
+
+
+def get_order(order_id: str) -> dict:
+    """One order. Returns {id, days_late, total, history}."""
+    seed = number(order_id)
+    return {
+        "id": order_id,
+        "days_late": seed % 10,
+        "total": seed % 500,
+        "history": prose(order_id, 500),
+    }
+
+
+def refund_order(order_id: str, amount: int) -> dict:
+    """Refund an order. Returns {receipt}."""
+    return {"receipt": f"R{number(order_id, amount)}"}
+
+
+def export_page(page: str) -> str:
+    """A wiki page's text."""
+    return prose(page, 3000)
+
+
+def translate(text: str, language: str) -> str:
+    """The text in another language."""
+    return prose((text, language), len(text))
+
+
+def publish(title: str, body: str) -> dict:
+    """Publish an article. Returns {slug}."""
+    return {"slug": f"a{number(title, body)}"}
+
+
+def search_code(pattern: str) -> str:
+    """Matching lines of the repository."""
+    return prose(pattern, 1200)
+
+
+def read_source(path: str) -> str:
+    """A source file's text."""
+    return prose(path, 4000)
+
+
+BRANDS = "['Anker','Baseus','UGREEN']"
+PUBLISHED = {"check": "result['slug']"}
+DOMAINS = repr([f"shop{i}.example" for i in range(8)])
+
+JOBS = [
+    Job("chat", "What is 1+1?", [Tool(get_weather)], answer_tokens=10),
+    Job(
+        "lookup",
+        "How is the weather in Beijing?",
+        [Tool(get_weather)],
+        [[step("w", get_weather, city="Beijing")]],
+        answer_tokens=30,
+        reports="w['celsius']",
+    ),
+    Job(
+        "explore",
+        "Why does the login endpoint return 401?",
+        [Tool(search_code, 0.1), Tool(read_source, 0.1)],
+        [
+            [step("hits", search_code, pattern="401")],
+            [step("auth", read_source, path="src/auth.py")],
+            [step("uses", search_code, pattern="TOKEN_TTL")],
+            [step("conf", read_source, path="src/config.py")],
+        ],
+        answer_tokens=120,
+    ),
+    Job(
+        "compare",
+        "Compare the flagship chargers of Anker, Baseus and UGREEN: price, rating, complaints.",
+        [Tool(run, long_tail=True) for run in (find_product, get_listing, get_reviews)],
+        [
+            [
+                step("found", find_product, BRANDS, brand="{{item}}"),
+                step("listings", get_listing, "found", asin="{{item['asin']}}"),
+                step("reviews", get_reviews, "found", asin="{{item['asin']}}"),
+            ]
+        ],
+        answer_tokens=250,
+        script=f"await Promise.all({BRANDS}.map(async brand => {{"
+        " const {asin} = await tools.findProduct({brand});"
+        " return Promise.all([tools.getListing({asin}), tools.getReviews({asin})]); }))",
+    ),
+    Job(
+        "chain",
+        "Who is seven levels above employee E1?",
+        [Tool(get_employee, 0.2)],
+        [
+            [
+                step("e0", get_employee, employee_id="E1"),
+                *(
+                    step(f"e{i + 1}", get_employee, employee_id=f"{{{{e{i}['manager_id']}}}}")
+                    for i in range(7)
+                ),
+            ]
+        ],
+        answer_tokens=20,
+        reports="e7['name']",
+        script="let e = await tools.getEmployee({employee_id: 'E1'});"
+        " for (let i = 0; i < 7; i++) e = await tools.getEmployee({employee_id: e.manager_id}); e",
+    ),
+    Job(
+        "pipelines",
+        f"Which of these domains has a revoked certificate? {DOMAINS}",
+        [Tool(run, long_tail=True) for run in (resolve_host, get_certificate, check_revocation)],
+        [
+            [
+                step("hosts", resolve_host, DOMAINS, domain="{{item}}"),
+                step("certs", get_certificate, "hosts", host="{{item['host']}}"),
+                step("states", check_revocation, "certs", serial="{{item['serial']}}"),
+            ]
+        ],
+        reports=f"[d for d,s in zip({DOMAINS},states) if s['revoked']]",
+        script=f"await Promise.all({DOMAINS}.map(async domain => {{"
+        " const {host} = await tools.resolveHost({domain});"
+        " const {serial} = await tools.getCertificate({host});"
+        " return tools.checkRevocation({serial}); }))",
+    ),
+    Job(
+        "batch",
+        "Refund in full every delayed order that is more than five days late.",
+        [Tool(list_orders), Tool(get_order, 0.3), Tool(refund_order, 0.3, writes=True)],
+        [
+            [
+                step("ids", list_orders, status="delayed"),
+                step("orders", get_order, "ids", order_id="{{item}}"),
+                step(
+                    "refunds",
+                    refund_order,
+                    "[o for o in orders if o['days_late']>5]",
+                    order_id="{{item['id']}}",
+                    amount="{{item['total']}}",
+                )
+                | {"check": "result['receipt']"},
+            ]
+        ],
+        answer_tokens=40,
+        reports="len(refunds)",
+        script="const ids = await tools.listOrders({status: 'delayed'});"
+        " (await Promise.all(ids.map(async order_id => {"
+        " const o = await tools.getOrder({order_id});"
+        " if (o.days_late > 5) return tools.refundOrder({order_id, amount: o.total}); })))"
+        ".filter(Boolean)",
+    ),
+    Job(
+        "handoff",
+        "Publish the wiki page 'Returns' in German and in French.",
+        [Tool(export_page), Tool(translate, 1.5), Tool(publish, writes=True)],
+        [
+            [
+                step("page", export_page, page="Returns"),
+                step("de", translate, text="{{page}}", language="de"),
+                step("fr", translate, text="{{page}}", language="fr"),
+                step("de_out", publish, title="Retouren", body="{{de}}") | PUBLISHED,
+                step("fr_out", publish, title="Retours", body="{{fr}}")
+                | PUBLISHED
+                | {"independent": True},
+            ]
+        ],
+        answer_tokens=30,
+        reports="de_out['slug'],fr_out['slug']",
+        script="const text = await tools.exportPage({page: 'Returns'});"
+        " await Promise.all([['de', 'Retouren'], ['fr', 'Retours']]"
+        ".map(async ([language, title]) =>"
+        " tools.publish({title, body: await tools.translate({text, language})})))",
+    ),
+]
