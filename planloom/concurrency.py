@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import functools
+import inspect
 import os
 import sys
 import threading
@@ -77,7 +78,11 @@ def wait_for(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop | Non
     async def once() -> AsyncGenerator[T, None]:
         yield await work
 
-    (value,) = iterate(once(), loop)
+    try:
+        (value,) = iterate(once(), loop)
+    finally:
+        if inspect.getcoroutinestate(work) == inspect.CORO_CREATED:
+            work.close()
     return value
 
 

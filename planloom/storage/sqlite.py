@@ -48,6 +48,7 @@ def errors(path: Path | str, also: type[Exception] = OSError) -> Iterator[None]:
     except (sqlite3.Error, also) as error:
         code = "_".join((getattr(error, "sqlite_errorname", None) or "").split("_")[:2])
         code = "SQLITE_FULL" if getattr(error, "errno", None) == errno.ENOSPC else code
+        code = "SQLITE_CORRUPT" if "no such table" in str(error) else code
         remedy = _REMEDIES.get(code, "check that it and its folder can be written to")
         raise StorageError(f"Cannot use the database {path} ({error}): {remedy}.") from error
 
