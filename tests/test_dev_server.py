@@ -14,7 +14,7 @@ import httpx
 import pytest
 
 from planloom.graphs.wiring import EDGES
-from tests.endpoint import Endpoint
+from tests.endpoint import Endpoint, Refusal
 
 pytest.importorskip("langgraph_api")
 from langgraph_sdk import get_sync_client
@@ -129,6 +129,12 @@ def test_a_goal_goes_through_an_approval_to_an_answer(server):
     assert state["outcome"]["status"] == "done"
     assert state["messages"][-1]["content"] == "Copied [source: note.txt]."
     assert (server.folder / "copy.txt").read_text() == "The code is 4417"
+
+
+def test_a_refused_key_is_explained_to_the_client(server):
+    server.model.replies.append(Refusal(401))
+    with pytest.raises(Exception, match="refused the API key"):
+        server.client.runs.wait(None, "agent", input={"messages": [("user", "Hello")]})
 
 
 def test_a_hard_kill_repeats_no_side_effect(server):

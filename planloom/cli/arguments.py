@@ -107,11 +107,17 @@ def parse_plan(text: str, name: str) -> dict[str, Any]:
                 raise UsageError(f"{name} has {key!r} twice in one object: remove one.")
         return found
 
+    if not text.strip():
+        raise UsageError(f"{name} is empty: give it a plan's JSON.")
     try:
         return Plan.read(json.loads(text, object_pairs_hook=unique)).dump()
     except json.JSONDecodeError as error:
-        where = f"line {error.lineno}, column {error.colno}"
-        raise UsageError(f"{name} is not JSON ({error.msg}): correct {where}.") from None
+        found = text[error.pos :].partition("\n")[0][:30]
+        raise UsageError(
+            f"{name} is not JSON at line {error.lineno}, column {error.colno} ({error.msg}, found "
+            f"{repr(found) if found else 'nothing'}): JSON has no comments, code fences or "
+            "trailing commas."
+        ) from None
     except RecursionError:
         raise UsageError(f"{name} is nested too deeply to be a plan: check the file.") from None
     except PlanError as error:

@@ -17,7 +17,6 @@ from rich.text import Text
 from planloom.cli.arguments import parse_plan
 from planloom.cli.board import call_text
 from planloom.cli.terminal import console, counted, one_line, read_line, safe, say
-from planloom.environment import read_text
 from planloom.errors import UsageError
 from planloom.execution.decisions import UnclearError, read_reply
 
@@ -185,6 +184,8 @@ def _with_edits(words: str, request: Request, edits: dict[int, Any]) -> Any:
 
 
 def _edited(text: str) -> str:
+    from planloom.environment import read_text
+
     usual = "notepad" if os.name == "nt" else "vi"
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or usual
     with tempfile.TemporaryDirectory() as folder:

@@ -13,7 +13,6 @@ from rich.table import Table
 from rich.text import Text
 
 from planloom.cli.terminal import counted, one_line, safe
-from planloom.plan.schema import KINDS
 
 # Each status has a mark of its own, so that nothing is told by colour alone.
 MARKS = {
@@ -39,7 +38,7 @@ def call_text(tool: str, args: Mapping[str, Any]) -> str:
 def _action(entry: Mapping[str, Any]) -> str:
     if "tool" in entry:
         return call_text(entry["tool"], entry.get("args", {}) | entry.get("literal", {}))
-    return next(f"{kind}: {entry[kind]}" for kind in KINDS if kind in entry)
+    return next(f"{kind}: {entry[kind]}" for kind in ("python", "think", "agent") if kind in entry)
 
 
 @dataclass

@@ -6,7 +6,6 @@ from planloom.cli.asking import choices, show_request
 from planloom.cli.board import usage_text
 from planloom.cli.runs import Runs, StoredRun
 from planloom.cli.terminal import counted, print_answer, print_json, say
-from planloom.plan.schema import Plan
 
 EXIT = {"done": 0, "failed": 1, "partial": 3, "waiting": 4}
 INTERRUPTED = 130
@@ -54,6 +53,7 @@ def tell(
     if as_json:
         print_json(as_data(runs, run))
     elif only_planned:
+        from planloom.plan.schema import Plan
         from planloom.saving.inputs import escape
 
         print_json(Plan.read(run.state["plan"] | {"goal": escape(run.goal) or None}).dump())

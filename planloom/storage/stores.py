@@ -37,6 +37,8 @@ def open_store(location: str) -> Iterator[BaseStore]:
     with contextlib.closing(connection):
         local = _SqliteStore(connection)
         # Its migrations fail when two processes run them at once.
-        with sqlite.errors(Path(location)), FileLock(f"{location}-lock-store"):
+        with sqlite.errors(Path(location)), FileLock(f"{location}-lock-store") as lock:
             local.setup()
+            with contextlib.suppress(OSError):  # Windows keeps a file that is open
+                Path(lock.lock_file).unlink()
         yield local

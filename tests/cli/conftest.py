@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from planloom.cli.app import app
 from tests.endpoint import Endpoint
+from tests.postgres import postgres_url  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

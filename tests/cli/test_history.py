@@ -1,6 +1,7 @@
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from tests.cli.conftest import as_json, plan_file, planloom, prompt_of, write_step
 
@@ -50,3 +51,16 @@ def test_a_lesson_is_kept_for_a_similar_goal_until_it_is_deleted(model):
     planloom("lessons", "delete", lesson["id"])
     planloom("run", "Read the yearly costs again")
     assert "List files first." not in prompt_of(model.requests[-1])
+
+
+def test_runs_are_kept_in_postgresql_and_its_password_is_never_printed(postgres_url):
+    db = ("--db", postgres_url)
+    said = planloom("run", "--plan", plan_file(write_step()), *db, status=4).stderr
+    said += planloom("show", "nothing", *db, status=2).stderr
+    assert said.count("postgresql://") == 2 and f":{urlsplit(postgres_url).password}@" not in said
+    (run,) = as_json("runs", "--status", "waiting", *db)
+    planloom("resume", run["run"][:4], "yes", *db)
+    assert Path("out.txt").exists() and not Path(".planloom").exists()
+    assert as_json("lessons", *db) == []
+    planloom("delete", "last", *db)
+    assert as_json("runs", *db) == []
