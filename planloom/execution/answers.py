@@ -123,6 +123,7 @@ async def by_model(run: Run, outcome: Outcome, may_send_back: bool, speaker: Spe
         run, await run.session.room("planner") // 4 if run.has_planner else room // 4
     )
     draft = run.drafts[-1] if run.drafts else None
+    critiques = dict.fromkeys(each["critique"] or "" for each in run.drafts)
     closing = sections(
         f"Not achieved: {data(clip('; '.join(outcome['unmet']), 800))}"
         if outcome["unmet"]
@@ -131,15 +132,15 @@ async def by_model(run: Run, outcome: Outcome, may_send_back: bool, speaker: Spe
         f"The answer so far: {clip(run.turn['answer'], room // 4)}"
         if run.turn["answer"] and not draft
         else None,
-        draft
-        and f"Your draft: {clip(draft['text'], room // 4)}\nRevise it, since: {draft['critique']}",
+        draft and f"Your draft: {clip(draft['text'], room // 4)}",
+        draft and f"Revise it, and meet all that was said of your drafts: {'; '.join(critiques)}",
         instruction(form.schema) if form else None,
         None
         if may_send_back
         else 'Do not reply with "missing": answer as far as the results allow.',
     )
     system = sections(prompt("respond"), run.agent.system_prompt, thread)
-    goal = f"Goal: {run.turn['goal']}"
+    goal = f"{run.today}\nGoal: {run.turn['goal']}"
     room -= size_of([*conversation(system, goal, closing), *earlier])
     first, last = conversation(system, goal, await account(run, room, whole=True), closing)
     messages = [first, *earlier, last]

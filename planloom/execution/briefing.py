@@ -1,13 +1,13 @@
 """The planner's prompt. What never changes comes first, and each round only adds to the end."""
 
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 
 from planloom.execution import citations
 from planloom.execution.conversation import earlier_messages
+from planloom.execution.evidence import digested
 from planloom.execution.results import has_value, value_of
 from planloom.execution.run import Run
 from planloom.llm.client import too_small
@@ -18,6 +18,7 @@ from planloom.plan.values import as_text, compact
 from planloom.state import Entry, Note
 
 _GLIMPSE = 1500  # tokens of a result that was not fetched for the planner to read
+_ROWS = 100  # a longer table is for code to work on, so its first and last rows will do
 _BACKGROUND = 4000
 _MODES = {
     "auto": None,
@@ -82,12 +83,11 @@ def _background(run: Run, room: int) -> str:
 
 
 def _opening(run: Run, background: str) -> HumanMessage:
-    today = datetime.fromisoformat(run.turn["started"])
     form = run.response_format
     text = sections(
         background,
         f"For the final answer: {instruction(form.schema)}" if form else None,
-        f"(Today: {today:%a %Y-%m-%d})\n{run.turn['request']}",
+        f"{run.today}\n{run.turn['request']}",
     )
     asked = next((m for m in run.state.get("messages", ()) if m.id == run.turn["message"]), None)
     blocks: list[Any] = asked.content if asked and isinstance(asked.content, list) else []
@@ -121,6 +121,54 @@ def _line(entry: Entry, result: str | None) -> str:
     return f"{entry['id']} = {data(result)}" + f" (None where {error})" * ("error" in entry)
 
 
+def _view(value: Any, scouted: bool) -> tuple[str, bool]:
+    """A result as the planner is to see it, and whether that is all of it."""
+    text = as_text(value)
+    table = isinstance(value, list) and len(value) > _ROWS and isinstance(value[0], dict)
+    shown = text if scouted and not table else clip(text, _GLIMPSE)
+    if shown is not text and isinstance(value, list):
+        return f"{shown} ({len(value)} items in all)", False
+    return shown, shown is text
+
+
+def _rounds(run: Run, room: int) -> tuple[list[BaseMessage], bool]:
+    """Each earlier reply and what came of it, and whether a result that matters was cut."""
+    history = run.turn["history"]
+    plans = {each["plan"]: run.journal[f"plan/{each['plan']}"] for each in history}
+    dropped = [e for revision in run.revisions for e in revision["steps"] if not has_value(e)]
+    entries = {entry["key"]: entry for entry in (*dropped, *run.steps)}
+    views = {
+        key: _view(value_of(run.journal, entry), plans.get(entry["plan"], {}).get("open", False))
+        for key, entry in entries.items()
+        if has_value(entry)
+    }
+    news = [_news(run, each["note"], each is history[-1]) for each in history]
+    if history and run.plan.get("todo"):
+        news[-1] = sections(news[-1], f"Still to do: {compact(run.plan['todo'])}")
+    room -= sum(estimate(each or "") for each in news)
+    room -= sum(estimate(_line(entry, None)) + 10 for entry in list(entries.values())[:200])
+    most = allowance(
+        [*(text for text, _ in views.values()), *(p["text"] for p in plans.values())], room
+    )
+
+    messages: list[BaseMessage] = []
+    for exchange, said in zip(history, news, strict=True):
+        lines = [
+            _line(entry, clip(views[key][0], most) if key in views else None)
+            for key, entry in entries.items()
+            if entry["plan"] == exchange["plan"]
+        ]
+        messages.append(AIMessage(clip(plans[exchange["plan"]]["text"], max(most, 100))))
+        shown = sections(clip("\n".join(lines), max(room, 500)), said)
+        messages.append(HumanMessage(shown or "Go on."))
+    cut = {
+        entries[key]["id"]
+        for key, (text, whole) in views.items()
+        if not whole or estimate(text) > most
+    }
+    return messages, bool(cut and cut - digested(run))
+
+
 async def brief(run: Run) -> Briefing:
     room = await run.session.room("planner")
     system, earlier = await earlier_messages(run, room // 4)
@@ -129,41 +177,7 @@ async def brief(run: Run) -> Briefing:
         *earlier,
         _opening(run, _background(run, room)),
     ]
-    history = run.turn["history"]
-    news = [_news(run, each["note"], each is history[-1]) for each in history]
-    todo = run.plan.get("todo") and f"Still to do: {compact(run.plan['todo'])}"
-    room -= size_of(head) + sum(estimate(each or "") for each in news)
-    if room < -await run.session.room("planner") // 3:
+    if size_of(head) > room * 4 // 3:
         raise too_small("planner")
-
-    entries = {
-        e["key"]: e for revision in run.revisions for e in revision["steps"] if not has_value(e)
-    }
-    entries |= {entry["key"]: entry for entry in run.steps}
-    plans = [run.journal[f"plan/{each['plan']}"] for each in history]
-    scouting = {each["plan"] for each, plan in zip(history, plans, strict=True) if plan["open"]}
-    results = {key: as_text(value_of(run.journal, e)) for key, e in entries.items() if has_value(e)}
-    for key, text in results.items():
-        results[key] = text if entries[key]["plan"] in scouting else clip(text, _GLIMPSE)
-    room -= sum(estimate(_line(entry, None)) + 10 for entry in list(entries.values())[:200])
-    most = allowance([*results.values(), *(plan["text"] for plan in plans)], room)
-
-    messages = list(head)
-    for exchange, plan, said in zip(history, plans, news, strict=True):
-        lines = [
-            _line(entry, clip(results[key], most) if key in results else None)
-            for key, entry in entries.items()
-            if entry["plan"] == exchange["plan"]
-        ]
-        shown = clip("\n".join(lines), max(room, 500))
-        messages.append(AIMessage(clip(plan["text"], max(most, 100))))
-        last = exchange is history[-1]
-        messages.append(
-            HumanMessage(sections(shown, said, todo if last and todo else None) or "Go on.")
-        )
-    whole = all(
-        estimate(text) <= most
-        and (entries[key]["plan"] in scouting or estimate(text) < _GLIMPSE - 50)
-        for key, text in results.items()
-    )
-    return Briefing(messages, clipped=not whole)
+    rounds, clipped = _rounds(run, room - size_of(head))
+    return Briefing([*head, *rounds], clipped)

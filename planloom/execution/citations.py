@@ -42,7 +42,10 @@ class _Index:
 
     def _add(self, record: Record) -> None:
         if "source" in record:
-            self.names.add(_plain(record["source"]))
+            source = _plain(record["source"])
+            self.names.add(source)
+            if "://" not in source:
+                self.names.add(source.rpartition("/")[0])  # its folder
         values: list[Any] = [record.get("value")]
         for value in values:
             if isinstance(value, dict | list):

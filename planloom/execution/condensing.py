@@ -17,6 +17,8 @@ async def fit(run: Run, task: str, texts: list[str], room: int) -> list[str]:
 
 
 async def _condense(run: Run, task: str, text: str, most: int) -> str:
+    if estimate(text) <= most:
+        return text
     room = await run.session.room("executor")
     task = f"The task: {clip(task, room // 4)}"
     room -= size_of(conversation(prompt("condense"), task)) + 50

@@ -14,6 +14,15 @@ _GLIMPSE = 300
 _MOST_STEPS = 200
 
 
+def digested(run: Run) -> set[str]:
+    """Results that later steps have worked through. What those made of them matters more."""
+    names: set[str] = set()
+    for step in (Step.read(entry) for entry in run.steps if has_value(entry)):
+        names |= {step.source} if step.source else set()
+        names |= set() if step.tool else step.item_names
+    return names
+
+
 def _head(run: Run, entry: Entry, step: Step) -> str:
     """What a step did, with the arguments that its calls really had."""
     calls = [run.journal[item.result] for item in items_of(run.journal, entry) if item.result]
@@ -42,13 +51,9 @@ async def account(run: Run, room: int, whole: bool) -> str:
         texts.append(clip(as_text(value), _GLIMPSE))
     spare = room - sum(estimate(head) + 6 for head in heads)
     if sum(map(estimate, texts)) > spare:
-        # What later steps have worked on matters less than what they made of it.
-        digested = frozenset().union(
-            *(s.names - {*s.after} for e, s in steps if has_value(e) and not s.tool)
-        )
-        digested |= {s.source for e, s in steps if s.source and has_value(e)}
+        lesser = digested(run)
         for at, (_, step) in enumerate(steps):
-            texts[at] = clip(texts[at], _GLIMPSE) if step.id in digested else texts[at]
+            texts[at] = clip(texts[at], _GLIMPSE) if step.id in lesser else texts[at]
     if len(steps) <= _MOST_STEPS and spare > 100 * len(texts):
         most = allowance(texts, spare)
         texts = (

@@ -133,13 +133,11 @@ def _read(run: Run, failed: Entry, text: str) -> Remedy | None:
         raise ValueError(
             "This check cannot be changed or dropped: mend the step, or reply `replan`."
         )
-    if "args" in patch:  # the fields that it leaves out stay, unless the tool has no use for them
-        merged, tool = (
-            target.get("args", {}) | dict(patch["args"] or {}),
-            run.tools.get(target.get("tool", "")),
-        )
-        missing = set(tool.schema.get("required", ()) if tool else ()) - set(patch["args"] or ())
-        patch["args"] = merged if missing - target.get("literal", {}).keys() else patch["args"]
+    if isinstance(patch.get("args"), dict) and target.get("tool") in run.tools:
+        # Arguments that lack a required one are only those to change.
+        required = run.tools[target["tool"]].schema.get("required", ())
+        if set(required) - patch["args"].keys() - target.get("literal", {}).keys():
+            patch["args"] = target.get("args", {}) | patch["args"]
     steps = [Step.read(entry | patch if entry is target else entry) for entry in run.steps]
     if run.under_review and any(may_write(s, run.tools) for s in steps if s.id == target["id"]):
         return None

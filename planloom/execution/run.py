@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -110,6 +111,10 @@ class Run:
     @property
     def steps(self) -> list[Entry]:
         return self.plan["steps"]
+
+    @property
+    def today(self) -> str:
+        return f"(Today: {datetime.fromisoformat(self.turn['started']):%a %Y-%m-%d})"
 
     @property
     def plan_id(self) -> str:

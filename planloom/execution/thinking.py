@@ -34,7 +34,7 @@ async def think(
 ) -> Any:
     room = await run.session.room("executor")
     system = sections(prompt("think"), run.agent.system_prompt)
-    goal = f"The larger job: {run.turn['goal']}" if run.turn["goal"] else None
+    goal = f"{run.today}\nThe larger job: {run.turn['goal']}" if run.turn["goal"] else None
     closing = sections(
         citations.INSTRUCTION if run.books.sources and "source" in template.lower() else None,
         f"The result must satisfy: {step.done_when}" if step.done_when else None,

@@ -21,9 +21,8 @@ async def respond(run: Run) -> Node:
         last = run.drafts[-1]
         allowed = max(settings.refine, _REVISIONS_FOR_A_CHECK * checked)
         if not last["critique"] or len(run.drafts) > allowed or not has_writer(run):
-            run.turn["unmet"] += [f"the answer was not accepted: {last['critique']}"] * bool(
-                last["critique"]
-            )
+            if last["critique"]:
+                run.turn["unmet"].append(f"the answer was not accepted: {last['critique']}")
             return await _deliver(run, last["text"], None)
     elif claim := await false_claim(run):
         if run.can_replan and not told_once(run):
@@ -37,6 +36,10 @@ async def respond(run: Run) -> Node:
         text = await compose(run, outcome_of(run), speaker)
     except MissingError as missing:
         return run.send_back("evidence", str(missing))
+    if not (run.response_format or (speaker and speaker.spoken)):
+        # A user's check says what the answer must look like, so code adds no list to it.
+        text = citations.verify(run, text)
+        text = sections(text, None if run.sub or checked else citations.listing(run, text))
     if reviewed and text and not run.turn["stop"]:
         run.drafts.append({"text": text, "critique": None})
         return "critic"
@@ -53,9 +56,6 @@ async def _deliver(run: Run, text: str, speaker: Speaker | None) -> Node:
         run.output["structured_response"] = form.read(text) if fits else None
         if not fits and not outcome_of(run)["unmet"]:
             run.turn["unmet"].append("the answer does not fit response_format")
-    elif not (speaker and speaker.spoken):
-        text = citations.verify(run, text)
-        text = sections(text, None if run.sub else citations.listing(run, text))
     outcome = run.output["outcome"] = outcome_of(run)
     for entry in run.steps:
         if entry["status"] in ("pending", "running", "waiting"):

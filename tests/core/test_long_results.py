@@ -50,6 +50,16 @@ def test_two_megabytes_pass_through_a_small_window_whole(filler, replies):
     assert max(map(size_of, reader.requests + planner.requests)) < WINDOW * 0.75
 
 
+def test_a_long_table_is_shown_to_the_planner_by_its_ends_and_worked_on_by_code():
+    def rows() -> list:
+        return [{"n": n} for n in range(5000)]
+
+    total = plan({"id": "total", "python": "sum(r.n for r in t)"}, open=True)
+    graph, model = agent([read_only(rows)], plan(step("t", "rows"), open=True), total, "12497500")
+    assert answer(graph.invoke(say())) == "12497500"
+    assert "5000 items in all" in model.prompts[1] and size_of(model.requests[1]) < 3000
+
+
 def test_a_window_smaller_than_assumed_is_learned_from_the_endpoint():
     def model(request):
         seen = str(request["messages"])
