@@ -55,6 +55,8 @@ _BAD_URL = "The PostgreSQL URL is not valid: check its form, and percent-encode 
 _CUT_PASSWORD = re.compile(r"\w+://[^/@]*[/@][^?]*@")
 # Either end gives up on a machine that has vanished within about a minute, and not in hours.
 _PATIENCE: dict[str, Any] = {"connect_timeout": 10, "keepalives_idle": 20, "keepalives_interval": 5}
+RECONNECT_SECONDS = 5
+"""A pool's pauses double until then, and would keep it away for minutes after an outage."""
 _SERVER_PATIENCE = "SET tcp_keepalives_idle = 20; SET tcp_keepalives_interval = 5"
 
 
@@ -102,6 +104,7 @@ def open_pool(url: str) -> ConnectionPool[Any]:
         max_size=4,
         open=True,
         timeout=10,
+        reconnect_timeout=RECONNECT_SECONDS,
         check=ConnectionPool.check_connection,
         kwargs={"autocommit": True, "row_factory": dict_row, **_PATIENCE},
     )

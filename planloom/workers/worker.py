@@ -12,6 +12,7 @@ from procrastinate.jobs import Job
 from planloom.errors import StorageError, ThreadBusyError, UsageError
 from planloom.graphs.compiled import PlanGraph
 from planloom.storage.database import connect
+from planloom.storage.postgres import RECONNECT_SECONDS
 from planloom.storage.savers import backend_at, is_postgres, is_url, open_saver
 from planloom.workers.jobs import QUEUE, TASK, errors, set_up
 from planloom.workers.running import Runner, log
@@ -61,7 +62,8 @@ async def awork(
         raise UsageError("concurrency, tries and dead_after must be over 0, and grace not under.")
     await asyncio.to_thread(set_up, url)
     runner = Runner(await asyncio.to_thread(_shared, graph, url), url, tries, metadata or {})
-    app = App(connector=PsycopgConnector(conninfo=url, min_size=1, max_size=3))
+    pool: Any = {"min_size": 1, "max_size": 3, "reconnect_timeout": RECONNECT_SECONDS}
+    app = App(connector=PsycopgConnector(conninfo=url, **pool))
     beat = dead_after / _BEATS
 
     @app.task(name=TASK, pass_context=True, retry=_Later(beat))
