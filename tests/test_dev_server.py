@@ -14,23 +14,12 @@ import httpx
 import pytest
 
 from planloom.graphs.wiring import EDGES
+from tests.cli.jobs import PAY
 from tests.endpoint import Endpoint, Refusal
 
 pytest.importorskip("langgraph_api")
 from langgraph_sdk import get_sync_client
 
-# A sync tool that blocks, which the server would refuse to run on its event loop.
-SHOP = """
-import pathlib, time
-
-def pay(order: int) -> dict:
-    'Pay an order.'
-    with open('paid.txt', 'a') as file:
-        file.write(f'{order}\\n')
-    while order == 2 and pathlib.Path('hold').exists():
-        time.sleep(0.02)
-    return {'receipt': order}
-"""
 OFFLINE = {
     "LANGGRAPH_NO_VERSION_CHECK": "true",
     "LANGGRAPH_CLI_NO_ANALYTICS": "1",
@@ -81,7 +70,7 @@ class Server:
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
     shutil.copy(Path(__file__).parents[1] / "langgraph.json", folder)
-    (folder / "shop.py").write_text(SHOP)
+    (folder / "shop.py").write_text(PAY)
     with Endpoint() as model:
         started = Server(folder, model)
         try:

@@ -25,6 +25,11 @@ EditedPlan = Annotated[
     str | None, typer.Option("--plan", metavar="FILE", help="Answer a review with this plan.")
 ]
 
+_AGENT_FLAGS = (
+    *("model", "tools", "mcp", "allow_private", "approve", "ask", "set_"),
+    *("review_plan", "plan_only", "read_only", "mode"),
+)
+
 
 def _own_options(run: StoredRun) -> "Options":
     if run.options is None:
@@ -35,19 +40,19 @@ def _own_options(run: StoredRun) -> "Options":
     return run.options
 
 
-def _thread(runs: Runs, name: str | None) -> tuple[str, "Options | None"]:
-    """The thread's id, and the options that a follow-up inherits."""
+def _thread(runs: Runs, name: str | None, context: typer.Context) -> tuple[str, "Options"]:
+    """The thread's id and its options: the command's, over those that a follow-up inherits."""
     if name is not None and (not name or not name.isprintable() or name.startswith("-")):
         raise UsageError(f"{name!r} cannot name a run: use letters and digits.")
     earlier = runs.find(name) if name == "last" else runs.get(name) if name else None
-    if not earlier:
-        return name or new_id(), None
-    options = _own_options(earlier)
-    options.settings.pop("plan_only", None)
-    return earlier.id, options
+    if inherited := earlier and _own_options(earlier):
+        inherited.settings.pop("plan_only", None)
+    flags: dict[str, Any] = {flag: context.params.get(flag) for flag in _AGENT_FLAGS}
+    return earlier.id if earlier else name or new_id(), given.read_options(inherited, **flags)
 
 
 def run(
+    context: typer.Context,
     goal: Goal = None,
     plan: given.PlanName = None,
     input_: given.Inputs = None,
@@ -58,7 +63,7 @@ def run(
     tools: given.Tools = None,
     mcp: given.Mcp = None,
     allow_private: given.AllowPrivate = None,
-    review: given.Review = False,
+    review_plan: given.Review = False,
     plan_only: given.PlanOnly = False,
     read_only: given.ReadOnly = False,
     approve: given.Approve = None,
@@ -78,21 +83,7 @@ def run(
         turn["plan"] = given.read_plan(plan)
     turn["inputs"] = given.read_inputs(input_, turn.get("plan"))
     runs = Runs(db)
-    id, earlier = _thread(runs, thread)
-    options = given.read_options(
-        earlier,
-        model=model,
-        tools=tools,
-        mcp=mcp,
-        approve=approve,
-        ask=ask,
-        allow_private=allow_private,
-        set_=set_,
-        review_plan=review,
-        plan_only=plan_only,
-        read_only=read_only,
-        mode=mode,
-    )
+    id, options = _thread(runs, thread, context)
     from planloom.cli.driver import Driver, require_model
 
     with runs.agent(options) as graph:
@@ -157,13 +148,14 @@ def resume(
 
 
 def chat(
+    context: typer.Context,
     thread: given.Thread = None,
     db: Db = None,
     model: given.Model = None,
     tools: given.Tools = None,
     mcp: given.Mcp = None,
     allow_private: given.AllowPrivate = None,
-    review: given.Review = False,
+    review_plan: given.Review = False,
     read_only: given.ReadOnly = False,
     approve: given.Approve = None,
     ask: given.Ask = None,
@@ -174,20 +166,7 @@ def chat(
     from planloom.cli.driver import Driver, require_model
 
     runs = Runs(db)
-    id, earlier = _thread(runs, thread)
-    options = given.read_options(
-        earlier,
-        model=model,
-        tools=tools,
-        mcp=mcp,
-        approve=approve,
-        ask=ask,
-        allow_private=allow_private,
-        set_=set_,
-        review_plan=review,
-        read_only=read_only,
-        mode=mode,
-    )
+    id, options = _thread(runs, thread, context)
     with runs.agent(options) as graph:
         require_model(graph)
         status = _converse(Driver(runs, graph, config_of(id, options)))

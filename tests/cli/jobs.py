@@ -1,6 +1,19 @@
-"""What a model would reply in each of the three example jobs."""
+"""What a model would reply in each of the three example jobs, and a tool that pays."""
 
 import re
+
+# A sync tool that blocks in its second payment for as long as the file `hold` exists.
+PAY = """
+import pathlib, time
+
+def pay(order: int) -> dict:
+    'Pay an order.'
+    with open('paid.txt', 'a') as file:
+        file.write(f'{order}\\n')
+    while order == 2 and pathlib.Path('hold').exists():
+        time.sleep(0.02)
+    return {'receipt': order}
+"""
 
 
 def compare_products(site):

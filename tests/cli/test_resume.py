@@ -8,20 +8,10 @@ import pytest
 
 from planloom import create_plan_agent
 from tests.cli.conftest import as_json, plan_file, planloom, prompt_of, write_step
+from tests.cli.jobs import PAY
 from tests.cli.shell import COMMAND
 from tests.endpoint import Refusal
 
-PAY = """
-import pathlib, time
-
-def pay(order: int) -> dict:
-    'Pay an order.'
-    with open('paid.txt', 'a') as file:
-        file.write(f'{order}\\n')
-    while order == 2 and pathlib.Path('hold').exists():
-        time.sleep(0.02)
-    return {'receipt': order}
-"""
 PAYMENTS = {"id": "paid", "tool": "pay", "for_each": [1, 2, 3], "args": {"order": "{{item}}"}}
 
 

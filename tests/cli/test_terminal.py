@@ -38,6 +38,24 @@ def test_a_plan_is_edited_and_its_calls_are_edited_and_struck_out_in_place():
     assert COLOUR.search(terminal.raw)
 
 
+def test_calls_in_doubt_are_settled_one_by_one():
+    Path("shop.py").write_text(
+        "def pay(order: int):\n"
+        "    with open('tried.txt', 'a') as file:\n        file.write(f'{order} ')\n"
+        "    raise ConnectionResetError\n"
+    )
+    step = {"tool": "pay", "for_each": [1, 2], "args": {"order": "{{item}}"}}
+    with Terminal("run", "--plan", plan_file(step), "--tools", "shop:pay") as terminal:
+        terminal.wait_for("2 calls in doubt")
+        for words in ("each", "happened", "again"):
+            terminal.type(words)
+        terminal.wait_for("1 call in doubt")
+        terminal.type("\x04")
+        assert terminal.finish() == 4
+    assert sorted(Path("tried.txt").read_text().split()) == ["1", "2", "2"]
+    assert "To answer: planloom resume" in terminal.text
+
+
 def test_chat_shows_markdown_obeys_no_markup_and_respects_no_color(model):
     hostile = "\x1b]0;title\x07[red]x[/red] <token>"
     model.replies += [
