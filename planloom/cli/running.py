@@ -45,7 +45,7 @@ def _thread(runs: Runs, name: str | None, context: typer.Context) -> tuple[str, 
     if name is not None and (not name or not name.isprintable() or name.startswith("-")):
         raise UsageError(f"{name!r} cannot name a run: use letters and digits.")
     earlier = runs.find(name) if name == "last" else runs.get(name) if name else None
-    if inherited := earlier and _own_options(earlier):
+    if inherited := _own_options(earlier) if earlier else None:
         inherited.settings.pop("plan_only", None)
     flags: dict[str, Any] = {flag: context.params.get(flag) for flag in _AGENT_FLAGS}
     return earlier.id if earlier else name or new_id(), given.read_options(inherited, **flags)
