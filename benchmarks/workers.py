@@ -7,10 +7,13 @@ The model is simulated. The counts come from what the tools wrote to a file, not
 
 import argparse
 import os
+import signal
 import sys
 import tempfile
 import time
 from collections import Counter
+
+import psycopg
 
 from benchmarks.crashes import World, scratch_database, spawn, truthful_answer, until
 from benchmarks.random_jobs import Job, models, random_job, tools
@@ -36,14 +39,16 @@ def measure(url, folder, count, dead_after):
         submitted = [queue.submit(f"<{goal}>", thread=goal) for goal in jobs]
         victim, *others = [spawn(worker, world, url, plans, dead_after) for _ in range(WORKERS)]
 
-        def paying():
-            events = world.events()
-            made = {event["name"] for event in events if event["kind"] == "effect"}
-            begun = {e["name"] for e in events if e["kind"] == "call" and e["pid"] == victim.pid}
-            return len(made) > len(expected) / 4 and begun & expected - made
+        def caught_paying():
+            os.kill(victim.pid, signal.SIGSTOP)  # so that what is read here is still true after
+            begun = {event["name"] for event in world.events("call") if event["pid"] == victim.pid}
+            if not (paying := begun & expected - world.count("effect").keys()):
+                os.kill(victim.pid, signal.SIGCONT)
+            return paying
 
         try:
-            until(paying, 600, pause=count / 2000)
+            until(lambda: len(world.count("effect")) > len(expected) / 4, 600, pause=0.1)
+            until(caught_paying, pause=0.03)
             victim.kill()
             for job in submitted:
                 while (job := queue.wait(job.id, 600)).status == "waiting":
@@ -56,10 +61,10 @@ def measure(url, folder, count, dead_after):
             for process in (victim, *others):
                 process.join()
     total["seconds"] = round(time.monotonic() - start)
-    effects, by_job = world.count("effect"), {}
-    for event in world.events("call"):
-        by_job.setdefault(event["name"].partition("_")[0], []).append(event["pid"])
-    total["taken over"] = sum(pids[0] == victim.pid != pids[-1] for pids in by_job.values())
+    with psycopg.connect(url) as db:
+        query = "SELECT count(*) FROM procrastinate_jobs WHERE attempts > 1"
+        (total["taken over"],) = db.execute(query).fetchone()
+    effects = world.count("effect")
     total["effects"], total["repeated"] = len(effects), effects.total() - len(effects)
     total["dropped"] = len(expected - effects.keys())
     saver = create_plan_agent(checkpointer=url).checkpointer

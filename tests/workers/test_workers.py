@@ -207,4 +207,5 @@ def test_what_cannot_work_is_refused_at_once(stage, queue, tmp_path):
 def test_all_jobs_end_with_no_side_effect_repeated_when_a_worker_is_killed(postgres_url, tmp_path):
     total = benchmark.measure(postgres_url, tmp_path, count=18, dead_after=1.5)
     assert total["taken over"]
+    assert total["asked"]
     assert {name: total[name] for name in benchmark.HARM} == dict.fromkeys(benchmark.HARM, 0)
