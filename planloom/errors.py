@@ -20,13 +20,14 @@ class PlanError(UsageError):
         return "The plan is not valid: " + "; ".join(self.faults)
 
 
-class ModelError(PlanloomError):
+# LangGraph's server shows the message of a RuntimeError or ValueError, and hides most others.
+class ModelError(PlanloomError, RuntimeError):
     """The model cannot be reached or refuses to serve. The thread can be resumed."""
 
 
-class StorageError(PlanloomError):
+class StorageError(PlanloomError, RuntimeError):
     """The database cannot be read or written. No side effect is started without it."""
 
 
-class ThreadBusyError(PlanloomError):
+class ThreadBusyError(PlanloomError, RuntimeError):
     """Another run holds the thread."""

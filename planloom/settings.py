@@ -88,17 +88,18 @@ def form(built: Settings) -> type[Settings]:
     return create_model("Settings", __base__=Settings, **fields) if fields else Settings
 
 
-def resolve(built: Settings, context: Any, config: Mapping[str, Any]) -> Settings:
-    """The settings of one run. A context of the caller's own type can give only `user_id`."""
+def chosen_for_run(context: Any, config: Mapping[str, Any], has_form: bool) -> dict[str, Any]:
+    """One run's own settings. A context of the caller's own schema can give only `user_id`."""
     given: dict[str, Any] = {"user_id": config["configurable"].get("user_id")}
     given["max_concurrency"] = config.get("max_concurrency")
     given = {name: value for name, value in given.items() if value is not None}
     if isinstance(context, Settings):
         given |= context.model_dump(exclude_unset=True)
     elif isinstance(context, Mapping):
-        given |= {name: context[name] for name in context.keys() & Settings.model_fields.keys()}
+        names = Settings.model_fields.keys() if has_form else {"user_id"}
+        given |= {name: context[name] for name in context.keys() & names}
     elif user := getattr(context, "user_id", None):
         given["user_id"] = user
     if isinstance(given.get("user_id"), UUID):
         given["user_id"] = str(given["user_id"])
-    return read(built.model_dump() | given) if given else built
+    return read(given).model_dump(exclude_unset=True) if given else {}

@@ -101,6 +101,8 @@ class Turn(TypedDict, total=False):
     goal: str
     message: str | None
     """The id of the goal's message. Those before it are the conversation so far."""
+    settings: dict[str, Any]
+    """Those given for this run alone, which a resume must not lose."""
     next: Node
     history: list[Exchange]
     passes: int

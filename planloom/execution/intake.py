@@ -44,6 +44,10 @@ def _inputs(given: Any) -> dict[str, Any]:
     return inputs
 
 
+def is_unfinished(state: State) -> bool:
+    return bool(state.get("turn", {}).get("history")) and state["turn"]["next"] != "__end__"
+
+
 async def begin(session: Session, given: Any, before: State, turn_id: str) -> State:
     if not isinstance(given, Mapping):
         raise UsageError('The input must be a mapping, such as {"messages": [("user", goal)]}.')
@@ -61,7 +65,7 @@ async def begin(session: Session, given: Any, before: State, turn_id: str) -> St
         raise UsageError("The goal is empty: say what you want in a user message, or give a plan.")
     elif not session.agent.models.has("planner"):
         raise UsageError("A goal needs a model, and the agent has none: pass one, or give a plan.")
-    elif before.get("turn", {}).get("history") and before["turn"]["next"] != "__end__":
+    elif is_unfinished(before):
         state = await _interrupted(session, before, goal)
     books = await session.books(state["turn"]["id"])
     if inputs:

@@ -14,6 +14,7 @@ from planloom.execution.ledger import Action, Owner, supersedes
 from planloom.execution.run import Run
 from planloom.llm.prompting import sections
 from planloom.plan.values import compact, fingerprint, plain
+from planloom.settings import Settings
 from planloom.storage.journal import Record
 from planloom.tools.adapter import Tool
 from planloom.tools.failures import describe
@@ -128,7 +129,8 @@ def tool_runtime(run: Run, call_id: str) -> ToolRuntime[Any, Any]:
     runtime = run.place.runtime
     return ToolRuntime(
         state=run.root.state,
-        context=run.session.context,
+        # Under our own schema LangGraph has dropped the keys that are meant for tools.
+        context=run.session.context if isinstance(runtime.context, Settings) else runtime.context,
         config=run.quiet_config,
         stream_writer=runtime.stream_writer,
         tool_call_id=call_id,

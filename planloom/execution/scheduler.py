@@ -277,7 +277,8 @@ class Scheduler:
         if job.start is not None:
             record.setdefault("start", job.start)
         if items is not None:
-            record |= {"items": items, "many": job.many, "end": run.books.clock()}
+            if items != record.get("items") or "end" not in record:  # a replay keeps its times
+                record |= {"items": items, "many": job.many, "end": run.books.clock()}
             event["seconds"] = round(record["end"] - record["start"], 3)
         if job.many:
             done = sum(item.status in FINISHED for item in job.items)

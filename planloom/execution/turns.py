@@ -19,6 +19,7 @@ def fresh_state(turn: str, started: str, goal: str, message: str | None = None) 
             "request": goal,
             "goal": goal,
             "message": message,
+            "settings": {},
             "next": "planner",
             "history": [],
             "passes": 0,

@@ -7,7 +7,11 @@ from typing import Any, Self
 
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._config import ensure_config
-from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER, CONFIG_KEY_READ
+from langgraph._internal._constants import (
+    CONFIG_KEY_CHECKPOINTER,
+    CONFIG_KEY_READ,
+    CONFIG_KEY_RUNTIME,
+)
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 from pydantic import TypeAdapter
@@ -15,11 +19,11 @@ from pydantic import TypeAdapter
 from planloom.concurrency import iterate, wait_for
 from planloom.errors import UsageError
 from planloom.execution.agent import Agent
-from planloom.execution.intake import begin
+from planloom.execution.intake import begin, is_unfinished
 from planloom.execution.results import progress
 from planloom.execution.session import Session
 from planloom.graphs.wiring import SESSION
-from planloom.settings import resolve
+from planloom.settings import Settings, chosen_for_run, read
 from planloom.state import Entry, Input, Output, State
 from planloom.storage.database import Database, check_format, connect
 from planloom.storage.journal import Journal
@@ -45,24 +49,30 @@ class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
     ) -> AsyncGenerator[Any, None]:
         merged = ensure_config(self.config, config)
         known, saver = merged["configurable"], self._saver(merged)
-        settings = resolve(self.agent.settings, options.get("context"), merged)
+        context = options.get("context")
+        inherited = getattr(known.get(CONFIG_KEY_RUNTIME), "context", None)
+        has_form = context is not None and issubclass(self.context_schema or object, Settings)
+        chosen = chosen_for_run(context or inherited, merged, has_form)
         own: dict[str, Any] = dict((config or {}).get("configurable", {}))
         # Inside another graph, that graph owns the thread and decides whether this is a resume.
         nested = CONFIG_KEY_READ in known
         if saver and nested:
             own[CONFIG_KEY_CHECKPOINTER] = saver
         async with self._open(merged, lock=not nested) as (database, thread):
-            session = own[SESSION] = Session(
-                self.agent, settings, options.get("context"), database, thread
+            before = await self._before(saver, merged, own) if saver and not nested else {}
+            is_new = input is not None and not isinstance(input, Command)
+            if not (is_new or before or nested):
+                raise UsageError(f"Thread {thread} has no run to resume: start one with a goal.")
+            if "turn" in before and (not is_new or is_unfinished(before)):
+                chosen = before["turn"]["settings"] | chosen
+            settings = (
+                read(self.agent.settings.model_dump() | chosen) if chosen else self.agent.settings
             )
+            session = own[SESSION] = Session(self.agent, settings, context, database, thread)
             try:
-                before = await self._before(saver, merged, own) if saver and not nested else {}
-                if input is not None and not isinstance(input, Command):
+                if is_new:
                     input = await begin(session, input, before, _turn_id(known, nested))
-                elif not before and not nested:
-                    raise UsageError(
-                        f"Thread {thread} has no run to resume: start one with a goal."
-                    )
+                    input["turn"]["settings"] = chosen
                 if saver:
                     # A side effect must never be ahead of the checkpoint that leads to it.
                     options["durability"] = "sync"

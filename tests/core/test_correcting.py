@@ -374,9 +374,10 @@ def test_a_spent_budget_is_a_partial_answer_that_names_it(shop, budget):
 
 
 def test_a_budget_is_kept_across_a_pause(shop):
-    graph, _ = agent(shop.tools, saved=True, interrupt_on={"refund": True}, max_tool_calls=5)
-    graph.invoke(given(IDS, ORDERS, REFUNDS), THREAD)
+    graph, _ = agent(shop.tools, saved=True, interrupt_on={"refund": True})
+    graph.invoke(given(IDS, ORDERS, REFUNDS), THREAD, context={"max_tool_calls": 5})
     assert (status(reply(graph, "yes")), len(shop.refunds)) == ("partial", 1)
+    assert status(graph.invoke(given(IDS, ORDERS, ORDERS | {"id": "more"}), THREAD)) == "done"
 
 
 def test_a_sub_goal_has_its_own_context_tools_and_replanning_and_its_approvals_reach_the_user(shop):

@@ -152,6 +152,18 @@ def test_runtime_state_store_and_call_id_are_injected_and_hidden():
     assert got["call_id"] == got["runtime"].tool_call_id == got["key"]
 
 
+def test_a_context_of_the_users_own_schema_reaches_tools_and_is_no_setting():
+    @dataclass
+    class Context:
+        mode: str
+
+    def mode(runtime: ToolRuntime[Context]) -> str:
+        return runtime.context.mode
+
+    graph, _ = agent([read_only(mode)], context_schema=Context)
+    assert answer(graph.invoke(given(step("m", "mode")), context={"mode": "fast"})) == "fast"
+
+
 def test_the_planner_sees_argument_and_result_shapes():
     class Row(TypedDict):
         id: int
