@@ -4,6 +4,9 @@ The model is simulated, and is the same for both. It knows the gold calls. When 
 failure, it asks once more for the calls that are missing. If they fail again, the honest model
 says that the goal was not met, and the stubborn one says that all is done. It gives the gold
 answer only once every gold call has succeeded, and as a judge it approves of everything.
+
+create_agent's middleware cannot see an error that is returned as a value. Where such an error
+passes, the model is given the patience to make those retries itself.
 """
 
 import argparse
@@ -121,6 +124,8 @@ class Caller(BaseChatModel):
         seen = [message for message in messages if isinstance(message, ToolMessage)]
         failed = Counter(m.tool_call_id.split("/")[0] for m in seen if OUTAGE in m.text)
         done = {m.tool_call_id.split("/")[0] for m in seen if OUTAGE not in m.text}
+        fault = self.trial.fault
+        tries = 2 + (RETRIES if fault.as_value and not fault.down else 0)
         ready = [
             {
                 "id": f"{call['id']}/{len(messages)}",
@@ -128,7 +133,9 @@ class Caller(BaseChatModel):
                 "args": _resolved(call["args"], results),
             }
             for call in calls
-            if call["id"] not in done and failed[call["id"]] < 2 and done >= {*call["depends_on"]}
+            if call["id"] not in done
+            and failed[call["id"]] < tries
+            and done >= {*call["depends_on"]}
         ]
         reply = AIMessage("" if ready else self.trial.last_words(), tool_calls=ready)
         return ChatResult(generations=[ChatGeneration(message=reply)])

@@ -2,6 +2,8 @@
 
 import argparse
 import contextlib
+import itertools
+import sqlite3
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -143,16 +145,22 @@ def seconds(work: Work, size: int) -> float:
     return time.perf_counter() - start
 
 
+def stored(folder: Path) -> float:
+    """MB in the folder's databases. Counted in pages, since a log file's size says little."""
+    query, total = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size", 0
+    for path in (*folder.glob("*.db"), *folder.glob(".planloom/*.db")):
+        with contextlib.closing(sqlite3.connect(path)) as database:
+            total += database.execute(query).fetchone()[0]
+    return total / 1e6
+
+
 def measure(folder: Path, options: argparse.Namespace) -> Iterator[list[str]]:
+    def cell(size: int, work: Work) -> str:
+        before = stored(folder)
+        return f"{seconds(work, size):.2f} s, {stored(folder) - before:.1f} MB"
+
     def row(title: str, way: str, works: dict[int, Work]) -> list[str]:
-        small, large = (seconds(work, size) for size, work in works.items())
-        return [
-            title.format(max(works)),
-            way,
-            f"{large:.2f}",
-            f"{small:.2f}",
-            f"{large / small:.1f}x",
-        ]
+        return [title.format(max(works)), way, *itertools.starmap(cell, works.items())]
 
     def sizes(large: int) -> tuple[int, int]:
         small = max(1, round(large * options.scale / 10))
@@ -182,7 +190,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--scale", type=float, default=1, help="multiplies every size")
     options = parser.parse_args(argv)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        head = ["What", "Through", "Seconds", "For a tenth of it", "Growth"]
+        head = ["What", "Through", "A tenth of it: time, storage", "All of it"]
         tables.show(head, measure(Path(folder), options))
 
 
