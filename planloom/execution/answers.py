@@ -50,10 +50,10 @@ class Speaker(Listener):
         self._mute = False
         return not self.spoken
 
-    def finish(self, answer: str) -> None:
-        """Stream what code has added to the model's words."""
-        if self.spoken:
-            self.hear(answer.removeprefix(self.spoken.rstrip()))
+    def add(self, words: str) -> None:
+        """Stream what code adds to the model's words."""
+        if self.spoken and words:
+            self.hear(f"\n\n{words}")
 
 
 def is_heard(run: Run) -> bool:

@@ -63,7 +63,7 @@ async def ask_until(
             if reply["cut"]:
                 raise ValueError("the reply was cut off at the output limit: make it shorter")
             if not reply["text"]:
-                raise ValueError("the reply was empty: write it as message text")
+                raise ValueError("it was empty, or a native tool call: write it as message text")
             value = read(reply["text"])
             return await value if inspect.isawaitable(value) else value
         except ValueError as error:

@@ -101,9 +101,8 @@ def _news(run: Run, note: Note | None, last: bool) -> str | None:
     from_user = note["reason"] in ("feedback", "message")
     said = note["text"] if from_user or not note["text"] else data(note["text"])
     writes = [
-        f"{action.tool}({compact(action.args)[1:-1]})" + " (in doubt)" * (action.status != "done")
-        for action in (run.ledger if last else ())
-        if action.status in ("done", "started", "dropped")
+        action.call + " (in doubt)" * (action.status != "done")
+        for action in (run.ledger.under(()) if last else ())
     ]
     return sections(
         f"{_LEADS[note['reason']]} {said}".strip(),

@@ -183,7 +183,7 @@ async def _try(run: Run, call: Call, key: str) -> Try:
 
 def _returned(value: Any, call: Call) -> Try:
     unusable: Kind = "check" if call.tool.writes else "refused"
-    if isinstance(value, Command):
+    if any(isinstance(each, Command) for each in (value if isinstance(value, list) else [value])):
         return Try(error="the tool returned a Command, which a plan cannot apply", failure=unusable)
     try:
         value = plain(value)

@@ -7,6 +7,9 @@ from planloom.execution.asking import judge
 from planloom.execution.failures import BudgetError
 from planloom.execution.run import Run
 from planloom.llm.prompting import data
+from planloom.plan.order import may_write
+from planloom.plan.schema import Step
+from planloom.state import FINISHED
 
 _DONE = (
     "sent|emailed|mailed|deleted|removed|refunded|paid|charged|booked|cancell?ed|published|posted"
@@ -18,6 +21,14 @@ _DONE_ZH = (
 )
 _REWORDING = re.compile(r"translat|rephrase|proofread|翻译|译成|改写|润色", re.IGNORECASE)
 _TO_DO = r"(?i)\b(and|then)\b|并|然后|再"
+
+
+def may_cover_dropped_writes(run: Run) -> bool:
+    """Whether the answer speaks of actions, when a message has made the planner drop some."""
+    steps = [e for r in run.revisions if r["reason"] == "message" for e in r["steps"]]
+    dropped = any(e["status"] not in FINISHED and may_write(Step.read(e), run.tools) for e in steps)
+    words = rf"(?i)\b({_DONE}|done|finished|completed)\b|已|完成"
+    return dropped and bool(re.search(words, run.turn["answer"] or ""))
 
 
 def told_once(run: Run) -> bool:

@@ -65,6 +65,8 @@ def _decision(value: Any, in_doubt: bool) -> dict[str, Any]:
         if not isinstance(action, Mapping) or not isinstance(action.get("args"), Mapping):
             raise UnclearError("an edit needs edited_action with the new args")
         return {"type": kind, "args": dict(action["args"]), "name": action.get("name")}
+    if kind == "approve" and given.keys() & {"edited_action", "args"}:
+        raise UnclearError('new arguments need the type "edit"')
     return {"type": kind, "message": str(given.get("message") or "")}
 
 

@@ -70,7 +70,7 @@ async def account(run: Run, room: int, whole: bool) -> str:
             if whole
             else clip(lines, room)
         )
-    failures = [f"{revision['assumption']}: {revision['evidence']}" for revision in run.revisions]
+    failures = [f"{revision['evidence']} {revision['change']}" for revision in run.revisions]
     earlier = (
         f"Earlier plans were given up: {data(clip(' | '.join(failures), 600))}"
         if failures

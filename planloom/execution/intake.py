@@ -17,7 +17,7 @@ from planloom.plan.sandbox import Sandbox
 from planloom.plan.schema import Plan
 from planloom.plan.templates import holes, write
 from planloom.plan.validation import Rules, about_tools, name_steps, plan_faults
-from planloom.plan.values import compact, plain
+from planloom.plan.values import compact, fingerprint, plain
 from planloom.state import State
 
 
@@ -48,6 +48,19 @@ def is_unfinished(state: State) -> bool:
     return bool(state.get("turn", {}).get("history")) and state["turn"]["next"] != "__end__"
 
 
+async def repeats_given_plan(session: Session, given: Any, before: State) -> bool:
+    """Whether this is the thread's unfinished plan, sent again. That is a resume."""
+    if not (is_unfinished(before) and isinstance(given, Mapping) and given.get("plan")):
+        return False
+    record = (await session.books_of(before["turn"])).journal.get("plan/given") or {}
+    return bool(record.get("request") == _request(given))
+
+
+def _request(given: Mapping[str, Any]) -> str:
+    texts = [message.text for message in _messages(given.get("messages") or [])]
+    return fingerprint(plain([given["plan"], given.get("inputs") or {}, texts]))
+
+
 async def begin(session: Session, given: Any, before: State, turn_id: str) -> State:
     if not isinstance(given, Mapping):
         raise UsageError('The input must be a mapping, such as {"messages": [("user", goal)]}.')
@@ -60,7 +73,7 @@ async def begin(session: Session, given: Any, before: State, turn_id: str) -> St
     started = datetime.now().astimezone().isoformat(timespec="seconds")
     state = fresh_state(turn_id, started, goal, messages[start].id if goal else None)
     if given.get("plan") not in (None, {}):
-        inputs = await _given_plan(session, state, given["plan"], inputs)
+        inputs = await _given_plan(session, state, given, inputs)
     elif not goal:
         raise UsageError("The goal is empty: say what you want in a user message, or give a plan.")
     elif not session.agent.models.has("planner"):
@@ -68,6 +81,9 @@ async def begin(session: Session, given: Any, before: State, turn_id: str) -> St
     elif is_unfinished(before):
         state = await _interrupted(session, before, goal)
     books = await session.books(state["turn"]["id"])
+    # A turn that takes over an earlier journal still gets budgets of its own.
+    state["turn"]["base"] = {budget: books.spent["", budget] for budget in ("tokens", "tool_calls")}
+    state["turn"]["base"]["seconds"] = state["turn"]["checked"] = books.clock()
     if inputs:
         books.journal.note("inputs", (books.journal.get("inputs") or {}) | inputs)
     await books.journal.flush()
@@ -80,7 +96,7 @@ async def _given_plan(
     session: Session, state: State, given: Any, inputs: dict[str, Any]
 ) -> dict[str, Any]:
     agent, settings, turn = session.agent, session.settings, state["turn"]
-    plan = Plan.read(plain(given.dump() if isinstance(given, Plan) else given))
+    plan = Plan.read(plain(given["plan"]))
     inputs = plan.inputs | inputs
     name_steps(plan.steps, {step.id for step in plan.steps})
     if not plan.steps:
@@ -111,7 +127,9 @@ async def _given_plan(
     if faults and not (can_replan and all(map(about_tools, faults))):
         raise PlanError(*faults[:30])
     journal = (await session.books(turn["id"])).journal
-    journal.note("plan/given", {"text": compact(plan.dump()), "open": plan.open})
+    journal.note(
+        "plan/given", {"text": compact(plan.dump()), "open": plan.open, "request": _request(given)}
+    )
     turn["history"], turn["rounds"] = [{"plan": "given", "note": None}], 1
     if faults:  # the tools have changed since the plan was saved
         turn["history"][0]["note"] = {"reason": "failure", "text": "; ".join(faults[:30]), "at": 0}
@@ -138,13 +156,8 @@ async def _interrupted(session: Session, before: State, message: str) -> State:
             "note": {"reason": "message", "text": message, "at": books.clock()},
         },
     ]
-    turn["passes"], turn["decisions"], turn["lessons"] = (
-        old["passes"],
-        old["decisions"],
-        old["lessons"],
-    )
-    turn["base"] = {budget: books.spent["", budget] for budget in ("tokens", "tool_calls")}
-    turn["base"]["seconds"] = turn["checked"] = books.clock()
+    turn["passes"], turn["decisions"] = old["passes"], old["decisions"]
+    turn["lessons"] = old["lessons"]
     state["plan"] = before["plan"] | {"steps": progress(books.journal, before["plan"]["steps"])}
     state["plan"].pop("criteria", None)
     state["revisions"] = before["revisions"]

@@ -39,6 +39,9 @@ class Work:
     sandbox: Sandbox
     names: dict[str, Any]
     skipped: frozenset[str]
+    basis: str
+    """Stands for the results that it is built on."""
+    wary: bool
     siblings: int = 1
     """How many agent items divide the budget."""
 
@@ -52,6 +55,8 @@ class Attempt:
     skipped: frozenset[str] = frozenset()
     before: Item | None = None
     held: bool = False
+    source: str | None = None
+    """The key of the result that is its item."""
 
     def __post_init__(self) -> None:
         self.run, self.step = self.work.run, self.work.step
@@ -73,6 +78,7 @@ class Attempt:
             key=f"{entry['key']}/{index}/{entry.get('attempt', 0)}",
             again=self.step.again,
             held=self.held,
+            wary=self.work.wary,
         )
 
     async def evaluate(self, expression: Expression, strict: bool = False) -> Any:
@@ -81,7 +87,7 @@ class Attempt:
         try:
             value = await self.work.sandbox.evaluate(expression, self.names, self.index)
         except ExpressionError as error:
-            if after_skip:
+            if after_skip and "None" in str(error):
                 raise SkippedError from None
             raise StepError("reference", f"`{preview(expression.source, 200)}`: {error}") from None
         if strict and after_skip and value is None:
@@ -134,19 +140,26 @@ class Attempt:
         value = call_value(journal, key)
         if record.get("by_user") and value is None:
             return key  # a person says that it happened, and has no result to check
-        action = self.run.ledger[record["action"]] if "action" in record else None
-        flaw = ""
         try:
             await self._verify(body, key, args, value)
         except StepError as error:
-            flaw = str(error) if error.kind in OWN_FAULTS else ""
+            if error.kind in OWN_FAULTS:
+                self._mark_writes(body, key, str(error))
             raise
-        finally:
-            if action and action.result == record.get("same", key) and action.status == "done":
-                action.flaw, before = flaw or action.error, action.flaw
-                if action.flaw != before:
-                    self.run.ledger.note(action)
+        if body.tool:
+            self._mark_writes(body, key, "")
         return key
+
+    def _mark_writes(self, body: Body, key: str, flaw: str) -> None:
+        """Keep with the writes behind a result what its checks said of it."""
+        ledger, record = self.run.ledger, self.run.journal[key]
+        actions = ledger.under(self.slot.owner) if body.agent else []
+        if "action" in record and ledger[record["action"]].result == record.get("same", key):
+            actions = [ledger[record["action"]]]
+        for action in actions:
+            if action.status == "done" and action.flaw != (flaw or action.error):
+                action.flaw = flaw or action.error
+                ledger.note(action)
 
     async def _computed(self, body: Body) -> str:
         """Run a python, think or agent step, unless the journal has its result."""
@@ -158,13 +171,15 @@ class Attempt:
             unshown = [name for name in (*self.bound, *self.step.after) if name not in shown]
             text += "".join(f"\n{name}: {{{{{name}}}}}" for name in unshown)
             values = await self.values(text)
-        # Code has no arguments to tell its runs apart, so its plan does.
-        key = f"call/{slot.key}/{fingerprint(text, values, self.work.entry['plan'])}"
+        # An early start may have run the same code on the results of a plan that was then refused.
+        given = (self.work.basis, self.source) if body.python else values
+        key = f"call/{slot.key}/{fingerprint(text, given)}"
         if run.journal.get(key):
             return key
         record: dict[str, Any] = {"kind": body.kind, "start": run.books.clock()}
         try:
             if body.python:
+                run.afford_time()
                 record["value"] = await self.evaluate(parse(body.python))
             elif body.think:
                 record["value"] = await think(run, self.step, text, values, key, self._feedback())

@@ -74,19 +74,17 @@ class Job:
         status = self.entry["status"]
         return status in FINISHED or (status == "partial" and bool(self.entry.get("final")))
 
-    def holds_back(self, writes: bool, asks: bool) -> bool:
+    def holds_back(self, writes: bool) -> bool:
         """Whether a step that follows it by order alone must not run."""
         status, failure = self.entry["status"], self.entry.get("failure")
         if status in FINISHED:
             return False
         if not self.entry.get("final"):
             return True
-        if not writes or failure == "dropped":
+        if not writes or failure in DECLINED:
             return False
         if status == "partial" and failure not in OWN_FAULTS:
             return False
-        if failure == "rejected":
-            return not asks
         return self.writes or failure in ("check", "broken_check")
 
 

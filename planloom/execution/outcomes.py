@@ -9,7 +9,7 @@ from planloom.execution.results import has_value, items_of
 from planloom.execution.run import Run
 from planloom.plan.order import may_write
 from planloom.plan.schema import Step
-from planloom.plan.values import compact, preview
+from planloom.plan.values import compact
 from planloom.state import FINISHED, Entry, Outcome, Revision, Write
 from planloom.storage.journal import Record
 
@@ -17,9 +17,7 @@ _LISTED = 50
 
 
 def _actions(run: Run) -> list[Action]:
-    own = list(run.sub.owner) if run.sub else []
-    real = ("done", "started", "dropped")
-    return [a for a in run.ledger if a.status in real and list(a.owner[: len(own)]) == own]
+    return run.ledger.under(run.sub.owner if run.sub else ())
 
 
 def _write(action: Action) -> Write:
@@ -52,6 +50,9 @@ def _made_up_for(run: Run, entry: Entry, revision: Revision, calls: list[Record]
     later = [call for call in calls if call["start"] >= revision["at"]]
     if step.tool or step.agent:
         later = [call for call in later if ("action" if writes else "tool") in call]
+        # What the old plan had yet to do anyway takes nothing's place.
+        others = {e.get("tool") for e in revision["steps"] if e.get("failure") == "blocked"}
+        later = [call for call in later if call["tool"] not in others - {step.tool}]
     items = items_of(run.journal, entry)
     records = [(item, run.journal[item.result]) for item in items if item.result]
     common = {v for item, record in records if item.status == "done" for v in _values(record)}
@@ -86,12 +87,11 @@ def unmet_work(run: Run) -> list[str]:
     actions = _actions(run)
     repeated = {a.mark for a in actions if a.status == "done" and not a.stale}
     for action in actions:
-        call = f"{action.tool}({preview(compact(action.args)[1:-1], 200)})"
         if action.status != "done" and not action.safe:
             cause = action.error or "the run was cut off"
-            unmet.append(f"{call} may or may not have taken effect ({cause})")
+            unmet.append(f"{action.call} may or may not have taken effect ({cause})")
         elif action.stale and not action.safe and action.mark not in repeated:
-            unmet.append(f"{call} was made, but {action.stale}")
+            unmet.append(f"{action.call} was made, but {action.stale}")
     return unmet
 
 

@@ -42,7 +42,7 @@ def needs_judge(run: Run, finished: bool) -> bool:
         return bool(run.plan.get("open")) and run.turn["rounds"] % _ROUNDS_BETWEEN_CHECKS == 0
     written = any("think" in entry or "agent" in entry for entry in run.steps)
     long = written and len(run.steps) > _SHORT_PLAN
-    return bool(run.plan.get("criteria") or run.turn["replans"] or long)
+    return bool(run.plan.get("criteria") or run.turn["replans"] or long or run.turn["answer"])
 
 
 async def judge_progress(run: Run, finished: bool) -> str | None:

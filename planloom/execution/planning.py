@@ -16,7 +16,8 @@ from planloom.execution.run import Run
 from planloom.execution.turns import kept_steps, plan_state
 from planloom.llm.small import reply_schema
 from planloom.llm.tokens import clip
-from planloom.plan.replies import has_steps, read_planner
+from planloom.plan.order import may_write
+from planloom.plan.replies import has_steps, read_planner, tools_named
 from planloom.plan.schema import Plan, Step
 from planloom.plan.templates import holes
 from planloom.plan.validation import name_steps, plan_faults
@@ -38,18 +39,22 @@ class Proposal:
 
 async def propose(run: Run) -> Proposal:
     briefing = await brief(run)
-    settings, replies = run.settings, 0
+    settings = run.settings
+    replies: list[str] = []
 
     async def read(text: str) -> Proposal:
-        nonlocal replies
-        replies += 1
+        replies.append(text)
         proposal = _read(run, text)
         if proposal.plan:
             await vet(run, proposal.plan)
             # These are matters of judgement, so the planner hears them once and has the last word.
-            if replies == 1 and (raised := [*doubts(run, proposal.plan)]):
+            if len(replies) == 1 and (raised := [*doubts(run, proposal.plan)]):
                 raise PlanError(*raised[:10])
-            if replies == 1 and settings.critique_plan and (fault := await _critique(run, text)):
+            if (
+                len(replies) == 1
+                and settings.critique_plan
+                and (fault := await _critique(run, text))
+            ):
                 raise PlanError(f"the critic objects: {fault}")
         return proposal
 
@@ -64,9 +69,20 @@ async def propose(run: Run) -> Proposal:
     finally:
         if early:
             early.restart()
+    if not (proposal.plan or proposal.question or proposal.unmet):
+        proposal.unmet = [
+            f"{name} was needed, and never called" for name in _given_up(run, replies[:-1])
+        ]
     if briefing.clipped and not proposal.unmet:
         proposal.answer = None  # it has not seen everything, and `respond` will
     return proposal
+
+
+def _given_up(run: Run, refused: list[str]) -> list[str]:
+    """Tools that a refused plan wanted. Words in its place do not do their work."""
+    wanted = {name for text in refused for name in tools_named(text) if name in run.tools}
+    wanted -= {entry.get("tool") for entry in run.steps if has_value(entry)}
+    return sorted(name for name in wanted if run.tools[name].writes or not run.steps)
 
 
 def _read(run: Run, text: str) -> Proposal:
@@ -108,17 +124,32 @@ def _body(step: Step) -> str:
     return fingerprint(step.model_dump(exclude={"id", "title"}, exclude_defaults=True))
 
 
+def _new_steps(run: Run, plan: Plan, finished: dict[str, Entry]) -> Iterator[Step]:
+    """Without those that only restate a finished step. After a write, a call is meant anew."""
+    listed = {step.id for step in plan.steps}
+    old = [Step.read(entry) for entry in finished.values()] if listed & finished.keys() else []
+    restated: dict[str, str] = {}
+    for step in old:
+        if may_write(step, run.tools) and step.id not in listed:
+            restated = {id: body for id, body in restated.items() if "tool" not in finished[id]}
+        restated[step.id] = _body(step)
+    wrote = False
+    for step in plan.steps:
+        if (
+            step.again
+            or (wrote and step.tool)
+            or step.id not in restated
+            or restated[step.id] != _body(step)
+        ):
+            wrote |= may_write(step, run.tools)
+            yield step
+
+
 async def vet(run: Run, plan: Plan) -> None:
     """Raise a PlanError with every fault. Steps that restate finished ones are dropped."""
     kept = kept_steps(run.steps)
     finished = {entry["id"]: entry for entry in kept if entry["status"] in FINISHED}
-    plan.steps = [
-        step
-        for step in plan.steps
-        if step.again
-        or step.id not in finished
-        or _body(step) != _body(Step.read(finished[step.id]))
-    ]
+    plan.steps = [*_new_steps(run, plan, finished)]
     ids = {step.id for step in plan.steps}
     name_steps(plan.steps, ids | {entry["id"] for entry in kept}, len(kept) + 1)
     rules = run.rules({*finished, *(entry["id"] for entry in kept if entry["id"] not in ids)})
@@ -137,7 +168,8 @@ def _known_calls(run: Run, plan: Plan) -> Iterator[tuple[Step, str]]:
     """The steps whose arguments are written out, each with the fingerprint of its call."""
     for step in plan.steps:
         if step.tool and step.for_each is None and not any(holes(step.args)):
-            yield step, fingerprint(step.tool, run.tools[step.tool].fit(step.args | step.literal))
+            tool = run.tools[step.tool]
+            yield step, tool.mark(tool.fit(step.args | step.literal))
 
 
 def _refusals(run: Run, plan: Plan) -> Iterator[str]:

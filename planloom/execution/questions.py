@@ -10,10 +10,10 @@ from langgraph.prebuilt.tool_node import ToolCallRequest, ToolRuntime
 
 from planloom.concurrency import in_thread
 from planloom.execution.failures import StepError
-from planloom.execution.ledger import Action, Owner, supersedes
+from planloom.execution.ledger import Action, Owner
 from planloom.execution.run import Run
 from planloom.llm.prompting import sections
-from planloom.plan.values import compact, fingerprint, plain
+from planloom.plan.values import brief, compact, fingerprint, plain
 from planloom.settings import Settings
 from planloom.storage.journal import Record
 from planloom.tools.adapter import Tool
@@ -48,6 +48,8 @@ class Slot:
     again: bool = False
     held: bool = False
     """An earlier item waits, so this one may put its question but not run."""
+    wary: bool = False
+    """A person has rejected an earlier write, so this one runs only with a yes of its own."""
 
 
 @dataclass(frozen=True)
@@ -62,11 +64,11 @@ class Call:
 
     @classmethod
     def of(cls, slot: Slot, tool: Tool, args: dict[str, Any]) -> "Call":
-        mark = fingerprint(tool.name, args)
+        mark = tool.mark(args)
         return cls(slot, tool, args, mark, mark)
 
     def edited(self, args: dict[str, Any]) -> "Call":
-        return Call(self.slot, self.tool, args, fingerprint(self.tool.name, args), self.planned)
+        return Call(self.slot, self.tool, args, self.tool.mark(args), self.planned)
 
     @property
     def key(self) -> str:
@@ -150,6 +152,8 @@ async def require_approval(run: Run, call: Call, decision: Record | None) -> Non
     shown = await _description(run, call) if tool.review or tool.ask else None
     warning = _proved_wrong(run, call)
     if not (description := sections(warning, shown)):
+        if call.slot.wary and tool.writes:
+            raise StepError("blocked", "the user rejected an earlier write")
         return
     # A yes covers what was shown, once: a changed diff or a further try is put again.
     basis = {"shown": fingerprint(shown) if tool.ask else None}
@@ -179,18 +183,22 @@ async def _description(run: Run, call: Call) -> str | None:
 
 
 def _proved_wrong(run: Run, call: Call) -> str | None:
-    """The write that this one stands in for, if that went through and proved wrong."""
-    for earlier in () if call.tool.safe else run.suspect_writes:
-        why, owner = earlier.flaw or earlier.stale, call.slot.owner
-        meant = call.slot.again and list(earlier.owner[::4]) != list(owner[::4])
-        if (
-            why
-            and earlier.tool == call.tool.name
-            and supersedes(owner, earlier.owner)
-            and not meant
-        ):
-            made = f"{earlier.tool}({compact(earlier.args)[1:-1]}) was already made"
-            return f"{made}, but {why}. Make this call as well?{_hint(call.tool)}"
+    """The write that this one stands in for, if that is in doubt or proved wrong."""
+    if call.tool.safe:
+        return None
+    owner, values = list(call.slot.owner), list(brief(call.args).values())
+    for earlier in run.suspect_writes.replaced_by(owner):
+        same_plan = list(earlier.owner[::4]) == owner[::4]
+        # Another tool in a later plan is taken for a stand-in if it is about the same thing.
+        alike = earlier.tool == call.tool.name or any(v in values for v in earlier.args.values())
+        if earlier.status in ("started", "dropped"):
+            about = "may already have taken effect"
+        elif (why := earlier.flaw or earlier.stale) and (same_plan or not call.slot.again):
+            about = f"was already made, but {why}"
+        else:
+            continue
+        if same_plan or alike:
+            return f"{earlier.call} {about}. Make this call as well?{_hint(call.tool)}"
     return None
 
 

@@ -1,6 +1,7 @@
 """The critic's ladder for a failed step: try again, repair it, or redo what it was built on."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 from planloom.errors import PlanError
@@ -139,8 +140,13 @@ def _read(run: Run, failed: Entry, text: str) -> Remedy | None:
         if set(required) - patch["args"].keys() - target.get("literal", {}).keys():
             patch["args"] = target.get("args", {}) | patch["args"]
     steps = [Step.read(entry | patch if entry is target else entry) for entry in run.steps]
-    if run.under_review and any(may_write(s, run.tools) for s in steps if s.id == target["id"]):
-        return None
+    writes = [step.id for step in steps if may_write(step, run.tools)]
+    affected = _dependents(run, target)
+    if patch and run.under_review and not affected.isdisjoint(writes):
+        return None  # it would change a write that a person has reviewed
+    made = [id for id in writes if "preview" in by_id[id]]
+    if target is not failed and any(a in affected and b not in affected for a, b in pairwise(made)):
+        return None  # a write would be made again after one that the plan puts later
     rules = run.rules(set())
     if faults := [f for f in plan_faults(Plan(steps=steps), rules) if "`title`" not in f]:
         raise PlanError(*faults[:10])
@@ -167,12 +173,18 @@ def _reopen(entry: Entry) -> None:
     entry["status"] = "pending"
 
 
+def _dependents(run: Run, target: Entry) -> set[str]:
+    """The step and all that is built on it."""
+    names = {entry["id"]: Step.read(entry).names for entry in run.steps}
+    found = {target["id"]}
+    while more := {id for id, used in names.items() if id not in found and used & found}:
+        found |= more
+    return found
+
+
 def _redo(run: Run, target: Entry, why: str) -> None:
     """Run a step and only its dependents anew. Their writes are marked, and not undone."""
-    names = {entry["id"]: Step.read(entry).names for entry in run.steps}
-    tainted = {target["id"]}
-    while more := {id for id, used in names.items() if id not in tainted and used & tainted}:
-        tainted |= more
+    tainted = _dependents(run, target)
     redone = [entry for entry in run.steps if entry["id"] in tainted]
     keys = {entry["key"] for entry in redone}
     for action in run.ledger:

@@ -15,7 +15,7 @@ from langgraph.runtime import Runtime
 from planloom.events import Event
 from planloom.execution.books import Books
 from planloom.execution.failures import BudgetError
-from planloom.execution.ledger import Action, Owner
+from planloom.execution.ledger import ByOwner, Owner
 from planloom.execution.results import has_value, value_of
 from planloom.execution.session import Session
 from planloom.llm.client import PromptTooLongError
@@ -127,12 +127,14 @@ class Run:
         return own | self.sub.parent.plans if self.sub else own
 
     @cached_property
-    def suspect_writes(self) -> list[Action]:
-        """Writes that went through and proved wrong, and have not been made good since."""
-        sound = {a.mark for a in self.ledger if a.status == "done" and not (a.flaw or a.stale)}
-        return [
-            a for a in self.ledger if (a.flaw or a.stale) and not a.safe and a.mark not in sound
-        ]
+    def suspect_writes(self) -> ByOwner:
+        """Writes that are in doubt, or that proved wrong and have not been made good since."""
+        actions, suspects = self.ledger.under(()), ByOwner()
+        sound = {a.mark for a in actions if a.status == "done" and not (a.flaw or a.stale)}
+        for action in actions:
+            if not action.safe and (action.status != "done" or action.mark not in sound):
+                suspects.add(action)
+        return suspects
 
     @property
     def response_format(self) -> Format | None:
@@ -171,12 +173,15 @@ class Run:
         limit: float = getattr(self.settings, f"max_{budget}")
         return self.turn["base"].get(budget, 0) + limit - self.books.spent["", budget]
 
-    def afford(self, budget: str) -> None:
+    def afford_time(self) -> None:
         if (
             self.books.clock() - self.root.turn["base"].get("seconds", 0)
             > self.settings.max_seconds
         ):
             raise BudgetError("max_seconds", self.settings.max_seconds)
+
+    def afford(self, budget: str) -> None:
+        self.afford_time()
         if self.left(budget) <= 0:
             limit = self.turn["share"].get(budget, getattr(self.settings, f"max_{budget}"))
             raise BudgetError(f"max_{budget}", limit)

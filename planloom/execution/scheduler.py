@@ -15,7 +15,7 @@ from planloom.plan.order import Order, may_write
 from planloom.plan.sandbox import Sandbox
 from planloom.plan.schema import Step
 from planloom.plan.templates import bare, fill
-from planloom.plan.values import preview, shape
+from planloom.plan.values import fingerprint, preview, shape
 from planloom.state import FINISHED, Entry
 
 MAX_ITEMS = 200_000
@@ -36,6 +36,8 @@ class Scheduler:
         self._questions: list[tuple[int, int, Question]] = []
         self._fault: Exception | None = None
         self._progressed = False
+        self._rejected = math.inf
+        """The place in the plan of the first step that a person has rejected."""
 
     def add(self, entry: Entry) -> None:
         step = Step.read(entry)
@@ -100,9 +102,7 @@ class Scheduler:
         while source:
             earlier = [other for other in earlier if other is not source]
             source = self._source(source)
-        tool = self.run.tools.get(job.step.tool or "")
-        asks = bool(tool and (tool.review or tool.ask))
-        held = [other for other in earlier if other.holds_back(job.writes, asks)]
+        held = [other for other in earlier if other.holds_back(job.writes)]
         return [other for other in needs if not other.usable] + held
 
     async def _work(self, job: Job) -> None:
@@ -124,6 +124,10 @@ class Scheduler:
             Sandbox(run.turn["started"], f"{run.turn['id']}/{job.step.id}"),
             names=run.outside_values(names) | {each.step.id: self._value(each) for each in needs},
             skipped=frozenset(each.step.id for each in needs if each.entry["status"] == "skipped"),
+            basis=fingerprint(
+                job.step.for_each, sorted(i.result or "" for n in needs for i in n.items)
+            ),
+            wary=self._rejected < job.position and not job.step.independent,
         )
         try:
             if job.step.for_each is None:
@@ -152,11 +156,14 @@ class Scheduler:
         status, failure = fields["status"], fields.get("failure")
         if status in ("done", "partial"):
             fields["preview"] = preview(self._value(job))
+        if status == "rejected" and failure == "rejected":
+            self._rejected = min(self._rejected, job.position)
         if failure == "budget":
             self.run.turn["stop"] = next(i.error for i in job.items if i.failure == "budget")
         if failure not in OWN_FAULTS:
             job.entry.pop("final", None)
-            given_up = source.entry.get("final") or source.usable if source else failure in DECLINED
+            # What stopped it is a person's word, or else a failure of the steps that it draws on.
+            given_up = not source or source.entry.get("final") or source.usable
             if (
                 failure
                 and failure != "budget"
@@ -168,7 +175,7 @@ class Scheduler:
         self._report(job, fields, [item.dump() for item in job.items])
 
     async def _fan_out(self, job: Job, work: Work, source: Job | None, before: list[Item]) -> None:
-        step, elements = job.step, []
+        step, journal, elements = job.step, self.run.journal, []
         try:
             whole = Attempt(work)
             if step.when and "item" not in (when := bare(step.when)).names:
@@ -191,26 +198,32 @@ class Scheduler:
         # A bounded window keeps memory flat, and lets later steps' items share the slots.
         window = asyncio.Semaphore(1 if step.serial else 2 * self.run.settings.max_concurrency)
         held = stopped = False
+        in_order = step.serial and job.writes
+        drawn = [self.jobs[n] for e in step.list_expressions for n in e.names if n in self.jobs]
+        gaps = {item.status for other in drawn for item in other.items if not source} - {"done"}
 
         async def one(index: int) -> None:
             nonlocal held, stopped
             given = source.items[index] if source else None
+            element = (
+                elements[index] if not given else given.result and call_value(journal, given.result)
+            )
+            if not given and element is None and gaps:  # a gap in a list that this one came from
+                given = Item("skipped" if gaps == {"skipped"} else "blocked")
             if given and given.status not in FINISHED:
-                item = Item("blocked", None, "blocked", f"it needs {step.source}", given.name)
+                item = Item("blocked", None, "blocked", "its item is missing", given.name)
                 item = Item("pending") if given.status == "pending" else item
+                if in_order and source:  # it may yet be mended, and must then come first
+                    await source.ended()
+                    stopped |= not source.usable
             elif stopped:
                 item = Item("blocked", None, "blocked", "an earlier item failed")
             else:
-                if given:
-                    element = given.result and call_value(self.run.journal, given.result)
-                else:
-                    element = elements[index]
                 skipped = frozenset({"item"} if given and given.status == "skipped" else ())
-                last = before[index] if before else None
-                item = await self._item(
-                    job, Attempt(work, index, {"item": element}, skipped, last, held)
-                )
-            if step.serial and job.writes:
+                last, key = before[index] if before else None, given.result if given else None
+                attempt = Attempt(work, index, {"item": element}, skipped, last, held, key)
+                item = await self._item(job, attempt)
+            if in_order:
                 held |= item.status == "waiting"
                 stopped |= item.status == "failed"
             job.put(index, item)

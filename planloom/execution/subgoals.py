@@ -12,7 +12,7 @@ from planloom.execution.thinking import marked, wants_json
 from planloom.execution.turns import fresh_state
 from planloom.llm.prompting import sections
 from planloom.llm.structured import Format
-from planloom.plan.order import tools_of
+from planloom.plan.order import may_write, tools_of
 from planloom.plan.schema import Body, Step
 from planloom.plan.templates import write
 from planloom.plan.values import as_text, fingerprint, preview
@@ -29,8 +29,8 @@ async def pursue(
     feedback: str | None,
     siblings: int,
 ) -> Any:
-    if slot.held:
-        raise StepError("blocked", "an earlier item has not gone through")
+    if slot.held or (slot.wary and may_write(step, run.tools)):
+        raise StepError("blocked", "an earlier write has not gone through")
     inputs: dict[str, Any] = {}
     texts: dict[str, str] = {}
     for source, value in values.items():
@@ -53,6 +53,8 @@ async def pursue(
     saved = run.journal.get(key)
     if saved is None:
         context = run.turn["goal"] and f"That is your one part of this job: {run.turn['goal']}"
+        made = "; ".join(action.call for action in run.ledger.under(slot.owner)) if feedback else ""
+        feedback = sections(made and f"Writes already made: {marked(made)}", feedback)
         goal = sections(
             write(body.agent or "", texts), feedback and preview(feedback, 4000), context
         )
@@ -61,7 +63,7 @@ async def pursue(
         state["turn"]["share"] = {
             "tokens": max(run.left("tokens") // share, 1),
             "tool_calls": max(run.left("tool_calls") // share, 1),
-            "steps": max(run.rules(set()).max_steps // 2, 1),
+            "steps": max(run.rules(set()).max_steps // share, 1),
         }
         state["turn"]["checked"] = run.books.clock()
         saved = {"state": state, "nodes": 0, "label": sub.label}

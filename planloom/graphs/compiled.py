@@ -19,11 +19,12 @@ from pydantic import TypeAdapter
 from planloom.concurrency import iterate, wait_for
 from planloom.errors import UsageError
 from planloom.execution.agent import Agent
-from planloom.execution.intake import begin, is_unfinished
+from planloom.execution.intake import begin, is_unfinished, repeats_given_plan
 from planloom.execution.results import progress
 from planloom.execution.session import Session
-from planloom.graphs.wiring import SESSION
-from planloom.settings import Settings, chosen_for_run, read
+from planloom.graphs.nesting import SCOPE, Bookmark
+from planloom.graphs.wiring import BOOKMARK, SESSION
+from planloom.settings import Settings, chosen_for_run
 from planloom.state import Entry, Input, Output, State
 from planloom.storage.database import Database, check_format, connect
 from planloom.storage.journal import Journal
@@ -48,42 +49,52 @@ class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
         self, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> AsyncGenerator[Any, None]:
         merged = ensure_config(self.config, config)
-        known, saver = merged["configurable"], self._saver(merged)
-        context = options.get("context")
-        inherited = getattr(known.get(CONFIG_KEY_RUNTIME), "context", None)
-        has_form = context is not None and issubclass(self.context_schema or object, Settings)
-        chosen = chosen_for_run(context or inherited, merged, has_form)
-        own: dict[str, Any] = dict((config or {}).get("configurable", {}))
+        saver = self._saver(merged)
         # Inside another graph, that graph owns the thread and decides whether this is a resume.
-        nested = CONFIG_KEY_READ in known
-        if saver and nested:
-            own[CONFIG_KEY_CHECKPOINTER] = saver
+        nested = CONFIG_KEY_READ in merged["configurable"]
+        own: dict[str, Any] = dict((config or {}).get("configurable", {}))
+        if isinstance(input, Command) and input.resume is None and _starts_a_turn(input.update):
+            input = input.update
+        is_new = input is not None and not isinstance(input, Command)
         async with self._open(merged, lock=not nested) as (database, thread):
             before = await self._before(saver, merged, own) if saver and not nested else {}
-            is_new = input is not None and not isinstance(input, Command)
             if not (is_new or before or nested):
                 raise UsageError(f"Thread {thread} has no run to resume: start one with a goal.")
+            context = options.get("context")
+            chosen = self._chosen_settings(context, merged)
             if "turn" in before and (not is_new or is_unfinished(before)):
                 chosen = before["turn"]["settings"] | chosen
-            settings = (
-                read(self.agent.settings.model_dump() | chosen) if chosen else self.agent.settings
-            )
-            session = own[SESSION] = Session(self.agent, settings, context, database, thread)
+            settings = self.agent.settings.model_copy(update=chosen)
+            session = Session(self.agent, settings, context, database, thread)
+            own |= {SESSION: session, BOOKMARK: None}
             try:
-                if is_new:
-                    input = await begin(session, input, before, _turn_id(known, nested))
+                turn = _turn_id(merged["configurable"], nested)
+                if saver and nested:
+                    bookmark = Bookmark(
+                        (await session.books(SCOPE)).journal, merged["configurable"]
+                    )
+                    own |= {CONFIG_KEY_CHECKPOINTER: saver, BOOKMARK: bookmark}
+                    turn = bookmark.unfinished_turn() or turn
+                if is_new and await repeats_given_plan(session, input, before):
+                    input = None
+                elif is_new:
+                    input = await begin(session, input, before, turn)
                     input["turn"]["settings"] = chosen
                 if saver:
                     # A side effect must never be ahead of the checkpoint that leads to it.
                     options["durability"] = "sync"
-                chunks: Any = super().astream(
-                    input, {**(config or {}), "configurable": own}, **options
-                )
+                config = {**(config or {}), "configurable": own}
+                chunks: Any = super().astream(input, config, **options)
                 async with contextlib.aclosing(chunks):
                     async for chunk in chunks:
                         yield chunk
             finally:
                 await session.close()
+
+    def _chosen_settings(self, context: Any, config: RunnableConfig) -> dict[str, Any]:
+        inherited = getattr(config["configurable"].get(CONFIG_KEY_RUNTIME), "context", None)
+        has_form = context is not None and issubclass(self.context_schema or object, Settings)
+        return chosen_for_run(context or inherited, config, has_form)
 
     def invoke(self, *args: Any, **options: Any) -> Any:
         config = args[1] if len(args) > 1 else options.get("config")
@@ -176,6 +187,10 @@ class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
         check_format(state.get("turn", {}).get("format", 0), f"Thread {thread['thread_id']}")
         before: State = state
         return before
+
+
+def _starts_a_turn(update: Any) -> bool:
+    return isinstance(update, Mapping) and bool(update.get("messages"))
 
 
 def _turn_id(known: Mapping[str, Any], nested: bool) -> str:

@@ -69,6 +69,8 @@ def create_plan_agent(
     )
     if stray := agent.checks.tools.keys() - agent.tools.keys():
         raise UsageError(f"A check names {min(stray)!r}, which is no tool: check its spelling.")
+    if isinstance(checkpointer, bool):
+        raise UsageError("Leave `checkpointer` out: a nested graph uses its parent's.")
     if isinstance(checkpointer, str | os.PathLike):
         checkpointer = open_saver(checkpointer)
     elif checkpointer and not journal:

@@ -3,7 +3,7 @@
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.graph import START, StateGraph
+from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 
 from planloom.execution.run import Place
@@ -11,7 +11,7 @@ from planloom.nodes import NODES
 from planloom.plan.values import fingerprint
 from planloom.state import Output, State, Update
 
-SESSION = "__planloom_session"
+SESSION, BOOKMARK = "__planloom_session", "__planloom_bookmark"
 
 EDGES: dict[str, dict[str, str]] = {
     START: {"goal": "planner", "given plan": "executor"},
@@ -48,9 +48,13 @@ def _node(name: str) -> Any:
         assert runtime.execution_info
         # A resume starts from the same checkpoint and a fork from a new one.
         epoch = fingerprint(runtime.execution_info.checkpoint_id)[:10]
-        return await Place(config["configurable"][SESSION], config, runtime).advance(
-            name, state, epoch
-        )
+        known = config["configurable"]
+        if bookmark := known.get(BOOKMARK):
+            await bookmark.keep(state["turn"]["id"])
+        update = await Place(known[SESSION], config, runtime).advance(name, state, epoch)
+        if bookmark and update["turn"]["next"] == END:
+            await bookmark.keep(None)
+        return update
 
     return node
 

@@ -151,6 +151,7 @@ async def _stream(
     hear: Callable[[str], None],
 ) -> Reply:
     pieces: list[str] = []
+    native_calls = False
     usage: UsageMetadata | None = None
     metadata: dict[str, Any] = {}
     visible = _WithoutReasoning(hear)
@@ -161,6 +162,7 @@ async def _stream(
         async for chunk in chunks:
             silence.reschedule(min(end, clock() + settings.model_timeout))
             metadata |= chunk.response_metadata
+            native_calls |= bool(getattr(chunk, "tool_calls", None))
             if chunk.usage_metadata:
                 usage = add_usage(usage, chunk.usage_metadata)
             if text := chunk.content if isinstance(chunk.content, str) else chunk.text:
@@ -171,6 +173,7 @@ async def _stream(
     text = "".join(pieces).encode(errors="replace").decode().strip()
     if text.startswith("<think>") or "\n</think>" in text:  # some templates drop the opening tag
         text = text.partition("</think>")[2].strip()
+    text = "" if native_calls else text  # words around a native tool call are no answer
     return Reply(text=text, cut=any(reason in _CUT_OFF for reason in reasons), usage=_counts(usage))
 
 

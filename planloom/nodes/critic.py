@@ -17,7 +17,9 @@ async def critic(run: Run) -> Node:
     if run.turn["stop"]:
         return "goal_check"
     failed = list(filter(needs_remedy, run.steps))
-    chosen = await gather_all(choose(run, entry) for entry in failed[:_MOST_AT_ONCE])
+    # With nobody to ask, a step that waits cannot go on, and mending it would change its calls.
+    mendable = [entry for entry in failed if run.session.can_ask or entry["status"] != "waiting"]
+    chosen = await gather_all(choose(run, entry) for entry in mendable[:_MOST_AT_ONCE])
     remedies = [remedy for remedy in chosen if remedy]
     for entry in failed:
         entry["spent"] = True
@@ -45,4 +47,5 @@ def _without_remedy(run: Run, examined_now: bool) -> Node:
         return run.send_back("failure", "")
     for entry in failed:
         entry["final"] = True
-    return "executor" if "blocked" in statuses else "goal_check"
+    blocked = any(entry.get("failure") == "blocked" for entry in run.steps)
+    return "executor" if blocked else "goal_check"

@@ -23,8 +23,10 @@ async def executor(run: Run) -> Node:
     for entry in run.steps:
         scheduler.add(entry)
     questions = await scheduler.finish()
-    paused = any(entry["status"] == "pending" for entry in run.steps)
-    if not questions or not run.session.can_ask or paused or any(map(needs_remedy, run.steps)):
+    unfinished = any(entry["status"] == "pending" or needs_remedy(entry) for entry in run.steps)
+    # Other work comes before an approval, but no repair may change a call that is in doubt.
+    in_doubt = any(question["kind"] == "in_doubt" for question in questions)
+    if not (questions and run.session.can_ask) or (unfinished and not in_doubt):
         return "critic"
     turn["calls_to_ask"] = f"ask/{run.epoch}"
     run.journal.note(f"ask/{run.epoch}", {"questions": questions})

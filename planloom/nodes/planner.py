@@ -1,5 +1,6 @@
 """Ask the model for a plan, an answer or a question."""
 
+from planloom.execution.claims import may_cover_dropped_writes
 from planloom.execution.failures import BudgetError, StepError
 from planloom.execution.memory import recall_lessons
 from planloom.execution.planning import propose, record
@@ -37,4 +38,5 @@ async def planner(run: Run) -> Node:
     run.plan.pop("open", None)
     run.plan.pop("todo", None)
     doubted = run.steps and (turn["replans"] or run.plan.get("criteria"))
+    doubted = doubted or may_cover_dropped_writes(run)
     return "goal_check" if doubted and not proposal.unmet else "respond"

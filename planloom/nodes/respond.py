@@ -64,9 +64,9 @@ async def _deliver(run: Run, text: str, speaker: Speaker | None) -> Node:
         run.turn["answer"] = text
         return "__end__"
     run.turn["answer"] = None
-    answer = sections(text, notes(run, outcome))
+    answer = sections(text, shortfalls := notes(run, outcome))
     if speaker:
-        speaker.finish(answer)
+        speaker.add(shortfalls)
     run.output["messages"] = [AIMessage(answer, id=_message_id(run), name=run.agent.name)]
     keep_findings(run)
     await keep_lessons(run)

@@ -65,7 +65,8 @@ def follow(path: ast.expr, names: dict[str, Any]) -> Any:
         # JSON has turned number keys into text.
         return whole[str(key) if isinstance(whole, dict) and type(key) is int else key]
     except (LookupError, TypeError):
-        raise ExpressionError(f"{ast.unparse(path.value)} has no {key!r}") from None
+        why = "is None, and has" if whole is None else "has"
+        raise ExpressionError(f"{ast.unparse(path.value)} {why} no {key!r}") from None
 
 
 def _is_path(node: ast.expr) -> bool:

@@ -7,9 +7,9 @@ from typing import Any
 _decoder = json.JSONDecoder(strict=False)  # models put real line breaks in strings
 _STEPS = re.compile(r'"steps"\s*:\s*\[')
 _STRUCTURE = re.compile(r'["\\{}\[\]]')
-_OPENING = re.compile(r"(?:```\w*\s*)?(?=[{\[])")
-_PLAN_KEYS = "steps|ask|unmet|open|todo|criteria|assumption|lesson|tool|python|think"
-_PLAN = re.compile(rf"""\{{\s*["']?(?:{_PLAN_KEYS})["']?\s*:""")
+_STEP = re.compile(r"""[{,]\s*["'](?:tool|python|think|agent)["']\s*:\s*["']""")
+_OTHER_REPLY = re.compile(r"""[{,]\s*["']?steps["']?\s*:\s*\[|[{,]\s*"(?:ask|unmet)"\s*:""")
+_START = re.compile(r"""(?:\[\s*)?\{\s*["']""")
 _STEP_KEYS = {"tool", "python", "think", "agent"}
 
 
@@ -31,25 +31,29 @@ def has_steps(plan: Any) -> bool:
     )
 
 
+def tools_named(text: str) -> list[str]:
+    """Even in a plan that is broken."""
+    return re.findall(r'"tool"\s*:\s*"([^"]+)"', text)
+
+
 def read_planner(text: str) -> dict[str, Any] | None:
-    """The planner's JSON, or None if the reply is prose. Raises ValueError if it is broken."""
-    opening = _OPENING.match(text)
-    marked = _PLAN.search(text)
-    if opening:
-        try:
-            value, _ = _decoder.raw_decode(text, opening.end())
-        except ValueError:
-            if _STEPS.search(text) or (marked and marked.start() == opening.end()):
-                raise
-            return None
-    elif marked and re.search(r"""steps["']?\s*:\s*\[|"(ask|unmet)"\s*:""", text):
-        value, _ = _decoder.raw_decode(text, marked.start())
-    else:
+    """The planner's JSON, or None if the reply is an answer. Raises ValueError if it is broken."""
+    if not (_STEP.search(text) or _OTHER_REPLY.search(text)):
         return None
+    start = _START.search(text)
+    if not start:
+        raise ValueError("it is not a JSON object")
+    value, end = _decoder.raw_decode(text, start.start())
+    if _STEP.search(text, end) or text[end:].lstrip().startswith((",", "]", "}")):
+        raise ValueError("it goes on after the plan has closed: send exactly one JSON object")
+    if isinstance(value, dict) and value.keys() == {"plan"}:
+        value = value["plan"]
     if has_steps(loose := {"steps": value if isinstance(value, list) else [value]}):
         return loose
     if isinstance(value, dict) and value.keys() & {"steps", "ask", "unmet"}:
         return value
+    if _STEPS.search(text) and _STEP.search(text):
+        raise ValueError("`steps` must be at its top level")
     return None  # JSON that the user asked for
 
 

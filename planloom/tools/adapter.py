@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import inspect
 import json
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextvars import ContextVar
@@ -18,10 +19,11 @@ from pydantic import BaseModel, ValidationError
 
 from planloom.concurrency import in_thread, limit_of
 from planloom.errors import UsageError
-from planloom.plan.values import preview
+from planloom.plan.values import fingerprint, preview
 from planloom.tools.hints import Ask, ToolLike, as_tool
 from planloom.tools.schemas import fields_text, schema_of, type_text
 
+_SCALARS = (int, float, bool, str)
 _KEY: ContextVar[str] = ContextVar("planloom_idempotency_key")
 
 
@@ -133,6 +135,20 @@ class Tool:
             for name, value in args.items()
         }
 
+    def mark(self, args: dict[str, Any]) -> str:
+        """The same for calls that are one call to the tool: 10 or "10", a default given or not."""
+        if self.writes and self._model:
+            with contextlib.suppress(Exception):  # `faults` reports it
+                parsed = vars(self._model.model_validate(args))
+                args = args | {k: parsed[k] for k in args if type(parsed.get(k)) in _SCALARS}
+        fields = self.schema.get("properties", {})
+        defaults = {
+            k: f["default"] for k, f in fields.items() if isinstance(f, dict) and "default" in f
+        }
+        return fingerprint(
+            self.name, {k: v for k, v in args.items() if (k, v) not in defaults.items()}
+        )
+
     def faults(self, args: dict[str, Any], unknown: Iterable[str] = ()) -> list[str]:
         """What is wrong with these arguments. Those in `unknown` have no value yet."""
         fields, unknown, args = self.schema.get("properties", {}), set(unknown), self.fit(args)
@@ -178,6 +194,13 @@ class Tool:
             result = await in_thread(partial(self._tool.invoke, given, config))
         else:
             result = await self._tool.ainvoke(given, config)
+        # A decorator can hide that a function is async, and a generator works only when read.
+        if inspect.isawaitable(result):
+            result = await result
+        if inspect.isasyncgen(result):
+            result = [each async for each in result]
+        elif inspect.isgenerator(result):
+            result = await in_thread(partial(list, result))
         return self._unwrap(result)
 
     def _unwrap(self, result: Any) -> Any:

@@ -1,5 +1,7 @@
 """Telling a tool's failures apart: which are failures at all, and which a retry may cure."""
 
+import contextlib
+import json
 import re
 from typing import Any
 
@@ -29,9 +31,14 @@ _LASTING_TYPES = (
 def error_in(value: Any, document: bool) -> str | None:
     """The error that a tool returned as a value, if it did."""
     if isinstance(value, dict):
+        if value.keys() == {"content", "artifact"}:
+            return error_in(value["content"], document)
         if value.get("error") or value.get("isError") is True or value.get("status") == "error":
             return preview(value, _SHORT_TEXT)
     elif isinstance(value, str) and not document and len(value) <= _SHORT_TEXT:
+        if value.startswith("{"):
+            with contextlib.suppress(ValueError):
+                return error_in(json.loads(value), document)
         return value.strip() if _OPENS_WITH_ERROR.match(value) else None
     return None
 

@@ -51,6 +51,8 @@ def circular():
         {"error": "down"},
         {"status": "error"},
         "Error: no such page",
+        '{"error": "down"}',
+        {"content": "Error: full", "artifact": 1},
         ToolMessage("no", tool_call_id="1", status="error"),
     ],
     ids=lambda each: repr(each)[:24].split(" at ")[0],
