@@ -1,8 +1,11 @@
 """The graph's input, output and inner state. All but the messages is small, plain JSON."""
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import Annotated, Any, Literal
 
 from langchain_core.messages import AnyMessage
+from langgraph.channels.delta import DeltaChannel
 from langgraph.graph import add_messages
 from typing_extensions import TypedDict
 
@@ -147,14 +150,22 @@ class Memory(TypedDict, total=False):
     summarised: int
 
 
+def _add_all(messages: Any, writes: Sequence[Any]) -> Any:
+    return reduce(add_messages, writes, messages)
+
+
+# Checkpoints hold only new messages, or a thread's storage would grow as the square of its turns.
+Messages = Annotated[list[AnyMessage], DeltaChannel(_add_all, snapshot_frequency=20)]
+
+
 class Input(TypedDict, total=False):
-    messages: Annotated[list[AnyMessage], add_messages]
+    messages: Messages
     plan: dict[str, Any]
     inputs: dict[str, Any]
 
 
 class Output(TypedDict, total=False):
-    messages: Annotated[list[AnyMessage], add_messages]
+    messages: Messages
     plan: PlanState
     outcome: Outcome | None
     usage: Usage

@@ -1,11 +1,17 @@
 """The `planloom` command. Its modules import LangChain only inside the commands that need it."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
 
 
 def main() -> None:
+    # Imports make many objects and no garbage: collecting among them is a sixth of a short run.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+
     from planloom.cli.app import app
 
     for stream in (sys.stdout, sys.stderr):

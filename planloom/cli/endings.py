@@ -15,12 +15,14 @@ def how_to_resume(runs: Runs, thread: str) -> str:
     return f"To go on: {runs.command('resume', thread)}"
 
 
-def answer_of(run: StoredRun) -> str | None:
-    return run.state["messages"][-1].text if run.state["outcome"] else None
+def answer_of(runs: Runs, run: StoredRun) -> str | None:
+    if not run.state["outcome"]:
+        return None
+    return str(runs.graph().get_state(run.config).values["messages"][-1].text)
 
 
 def as_data(runs: Runs, run: StoredRun) -> dict[str, Any]:
-    data = {"run": run.id, "status": run.status, "goal": run.goal, "answer": answer_of(run)}
+    data = {"run": run.id, "status": run.status, "goal": run.goal, "answer": answer_of(runs, run)}
     data |= {name: run.state[name] for name in ("outcome", "plan", "revisions", "usage")}
     resume = None if run.state["outcome"] else runs.command("resume", run.id)
     return data | {"request": run.request, "resume": resume}
@@ -57,7 +59,7 @@ def tell(
         from planloom.saving.inputs import escape
 
         print_json(Plan.read(run.state["plan"] | {"goal": escape(run.goal) or None}).dump())
-    elif (answer := answer_of(run)) is not None:
+    elif (answer := answer_of(runs, run)) is not None:
         print_answer(answer)
     if run.request:
         if "error" in run.request:

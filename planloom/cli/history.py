@@ -119,7 +119,7 @@ def _show(stored: Runs, run: StoredRun, steps: list[dict[str, Any]]) -> None:
     if run.request:
         show_request(run.request, stderr=False)
         tell_waiting(stored, run)
-    elif (answer := answer_of(run)) is not None:
+    elif (answer := answer_of(stored, run)) is not None:
         print_answer(answer)
     elif run.status == "stopped":
         say(how_to_resume(stored, run.id))

@@ -180,7 +180,8 @@ def _refusals(run: Run, plan: Plan) -> Iterator[str]:
     bodies = set(map(_body, plan.steps))
     for old in (*(r["steps"] for r in run.revisions if r["reason"] != "message"), run.steps):
         unfinished = [entry for entry in old if entry["status"] not in FINISHED]
-        failed = any(entry.get("failure") in OWN_FAULTS for entry in unfinished)
+        # An outage may be over by now. The limit of two failures for a call bounds that.
+        failed = {entry.get("failure") for entry in unfinished} & {*OWN_FAULTS} - {"outage"}
         if failed and not _asked_for(run) and bodies == {_body(Step.read(e)) for e in unfinished}:
             yield "it repeats a plan that has failed: try another way, or reply with `unmet`"
             return

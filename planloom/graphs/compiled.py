@@ -129,6 +129,8 @@ class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
             state = await self._before(saver, merged, {}) if saver else {}
             if "turn" not in state:
                 raise UsageError(f"Thread {thread} has no run: check its id and the checkpointer.")
+            # A checkpoint holds no messages of its own: LangGraph gathers them from earlier ones.
+            state["messages"] = (await self.aget_state(config)).values.get("messages", [])
             journal = Journal(database, thread, state["turn"]["id"])
             await journal.load()
             return state, journal

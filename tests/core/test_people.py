@@ -1,4 +1,6 @@
+import contextlib
 import json
+import sqlite3
 
 import pytest
 
@@ -258,6 +260,19 @@ def test_a_follow_up_uses_earlier_findings_with_a_fresh_plan_and_budget(shop):
     assert shop.count("get_order", "b") == 1
 
 
+def test_a_long_thread_keeps_every_message_and_stores_each_about_once(tmp_path):
+    def stored(turns):
+        path = tmp_path / f"{turns}.db"
+        graph, _ = agent([], *["word " * 200] * turns, checkpointer=path, context_window=100_000)
+        for _ in range(turns):
+            state = graph.invoke(say(), THREAD)
+        assert len(state["messages"]) == 2 * turns
+        with contextlib.closing(sqlite3.connect(path)) as db:
+            return db.execute("SELECT sum(length(checkpoint)) FROM checkpoints").fetchone()[0]
+
+    assert stored(40) < 6 * stored(10)
+
+
 def test_equal_writes_both_run_in_one_plan_and_again_in_a_new_turn(shop):
     graph, _ = agent(shop.tools, saved=True)
     for _ in range(2):
@@ -273,7 +288,7 @@ def test_a_fork_reads_anew_and_repeats_no_write(shop, node):
     old = next(s for s in graph.get_state_history(THREAD) if s.next == (node,))
     state = graph.invoke(None, old.config)
     assert (answer(state), shop.refunds, shop.count("get_order")) == ("R1", [("a", 10)], 2)
-    assert state["outcome"]["writes"][0]["reused"]
+    assert state["outcome"]["writes"][0]["reused"] and len(state["messages"]) == 2
 
 
 def test_a_fork_can_change_the_plan_or_the_decision(shop):
