@@ -18,7 +18,7 @@ from planloom.cli.arguments import parse_plan
 from planloom.cli.board import call_text
 from planloom.cli.terminal import console, counted, one_line, read_line, safe, say
 from planloom.errors import UsageError
-from planloom.execution.decisions import UnclearError, read_reply
+from planloom.reasoning.decisions import UnclearError, read_reply
 
 Request = Mapping[str, Any]
 

@@ -142,7 +142,7 @@ def delete(
 def _shelf(db: str | None) -> Iterator[tuple["BaseStore", list["Item"]]]:
     from langgraph.store.memory import InMemoryStore
 
-    from planloom.execution.memory import MAX_LESSONS, namespace
+    from planloom.reasoning.memory import MAX_LESSONS, namespace
 
     stored = Runs(db)
     with stored.store() if stored.exists else contextlib.nullcontext(InMemoryStore()) as store:

@@ -1,1 +1,1 @@
-"""The scheduler, the kinds of step, and what the nodes decide with."""
+"""The scheduler, the kinds of step, and the ledger of writes."""

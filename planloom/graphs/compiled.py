@@ -19,11 +19,11 @@ from pydantic import TypeAdapter
 from planloom.concurrency import iterate, wait_for
 from planloom.errors import UsageError
 from planloom.execution.agent import Agent
-from planloom.execution.intake import begin, is_unfinished, repeats_given_plan
 from planloom.execution.results import progress
 from planloom.execution.session import Session
 from planloom.graphs.nesting import SCOPE, Bookmark
 from planloom.graphs.wiring import BOOKMARK, SESSION
+from planloom.reasoning.intake import begin, is_unfinished, repeats_given_plan
 from planloom.settings import Settings, chosen_for_run
 from planloom.state import Entry, Input, Output, State
 from planloom.storage.database import Database, check_format, connect

@@ -6,12 +6,12 @@ from typing import Any
 from langgraph.types import interrupt
 
 from planloom.errors import PlanError
-from planloom.execution.decisions import Reply, UnclearError, read_reply
-from planloom.execution.planning import Proposal, record, vet
 from planloom.execution.questions import Question
 from planloom.execution.run import Run
 from planloom.plan.schema import Plan, Step
 from planloom.plan.values import as_text, compact, fingerprint
+from planloom.reasoning.decisions import Reply, UnclearError, read_reply
+from planloom.reasoning.planning import Proposal, record, vet
 from planloom.state import FINISHED, Node
 
 

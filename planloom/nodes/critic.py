@@ -2,9 +2,9 @@
 
 from planloom.concurrency import gather_all
 from planloom.execution.failures import OWN_FAULTS
-from planloom.execution.oversight import critique
-from planloom.execution.remedies import apply, choose, needs_remedy
 from planloom.execution.run import Run
+from planloom.reasoning.oversight import critique
+from planloom.reasoning.remedies import apply, choose, needs_remedy
 from planloom.state import Node
 
 _MOST_AT_ONCE = 16  # more failures than this are the plan's fault, and not each step's

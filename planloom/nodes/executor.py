@@ -1,9 +1,9 @@
 """Run every step that can run."""
 
-from planloom.execution.oversight import check_due_at
-from planloom.execution.remedies import needs_remedy
 from planloom.execution.run import Run
 from planloom.execution.scheduler import Scheduler
+from planloom.reasoning.oversight import check_due_at
+from planloom.reasoning.remedies import needs_remedy
 from planloom.state import FINISHED, Node
 
 

@@ -1,8 +1,8 @@
 """Hold the work against the goal: by code always, and by a model when there is cause."""
 
-from planloom.execution.outcomes import unmet_work
-from planloom.execution.oversight import judge_progress, needs_judge
 from planloom.execution.run import Run
+from planloom.reasoning.outcomes import unmet_work
+from planloom.reasoning.oversight import judge_progress, needs_judge
 from planloom.state import Node
 
 

@@ -1,10 +1,10 @@
 """Ask the model for a plan, an answer or a question."""
 
-from planloom.execution.claims import may_cover_dropped_writes
 from planloom.execution.failures import BudgetError, StepError
-from planloom.execution.memory import recall_lessons
-from planloom.execution.planning import propose, record
 from planloom.execution.run import Run
+from planloom.reasoning.claims import may_cover_dropped_writes
+from planloom.reasoning.memory import recall_lessons
+from planloom.reasoning.planning import propose, record
 from planloom.state import Node
 
 

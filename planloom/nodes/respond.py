@@ -3,12 +3,12 @@
 from langchain_core.messages import AIMessage
 
 from planloom.execution import citations
-from planloom.execution.answers import MissingError, Speaker, compose, has_writer, is_heard, notes
-from planloom.execution.claims import false_claim, told_once
-from planloom.execution.memory import keep_findings, keep_lessons
-from planloom.execution.outcomes import outcome_of
 from planloom.execution.run import Run
 from planloom.llm.prompting import sections
+from planloom.reasoning.answers import MissingError, Speaker, compose, has_writer, is_heard, notes
+from planloom.reasoning.claims import false_claim, told_once
+from planloom.reasoning.memory import keep_findings, keep_lessons
+from planloom.reasoning.outcomes import outcome_of
 from planloom.state import Node
 
 _REVISIONS_FOR_A_CHECK = 2

@@ -25,7 +25,7 @@ async def nothing(*_):
 
 
 def test_over_planning_one_plus_one(defended, switch_off):
-    switch_off("planloom.execution.planning.doubts", lambda *_: [])
+    switch_off("planloom.reasoning.planning.doubts", lambda *_: [])
     thoughts = [{"think": part} for part in ("Find the operands", "Add them", "Verify")]
     graph, _ = agent([], plan(*thoughts), "2", executor=ScriptedModel(default="2"))
     state = graph.invoke(say("1+1"))

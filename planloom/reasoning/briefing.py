@@ -6,8 +6,6 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 
 from planloom.execution import citations
-from planloom.execution.conversation import earlier_messages
-from planloom.execution.evidence import digested
 from planloom.execution.results import has_value, value_of
 from planloom.execution.run import Run
 from planloom.llm.client import too_small
@@ -15,6 +13,8 @@ from planloom.llm.prompting import data, prompt, sections
 from planloom.llm.structured import instruction
 from planloom.llm.tokens import allowance, clip, estimate, size_of
 from planloom.plan.values import as_text, compact
+from planloom.reasoning.conversation import earlier_messages
+from planloom.reasoning.evidence import digested
 from planloom.state import Entry, Note
 
 _GLIMPSE = 1500  # tokens of a result that was not fetched for the planner to read

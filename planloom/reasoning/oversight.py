@@ -4,11 +4,11 @@ import math
 
 from planloom.execution.agent import objection
 from planloom.execution.asking import judge
-from planloom.execution.evidence import account
 from planloom.execution.run import Run
 from planloom.llm.prompting import data
 from planloom.llm.tokens import clip, estimate
 from planloom.plan.values import plain
+from planloom.reasoning.evidence import account
 
 _ROUNDS_BETWEEN_CHECKS = 5
 _SHORT_PLAN = 5

@@ -7,8 +7,6 @@ from typing import Any
 from planloom.errors import PlanError
 from planloom.execution.agent import objection
 from planloom.execution.asking import ask_until, judge
-from planloom.execution.briefing import brief
-from planloom.execution.early import EarlyStart
 from planloom.execution.failures import OWN_FAULTS
 from planloom.execution.questions import Decisions
 from planloom.execution.results import has_value
@@ -22,6 +20,8 @@ from planloom.plan.schema import Plan, Step
 from planloom.plan.templates import holes
 from planloom.plan.validation import name_steps, plan_faults
 from planloom.plan.values import as_text, compact, fingerprint, preview
+from planloom.reasoning.briefing import brief
+from planloom.reasoning.early import EarlyStart
 from planloom.state import FINISHED, Entry, Revision
 
 _MOST_THINKING = 12

@@ -10,8 +10,6 @@ from langgraph.pregel._messages import StreamMessagesHandler
 
 from planloom.execution import citations
 from planloom.execution.asking import ask, ask_until, conversation
-from planloom.execution.conversation import earlier_messages
-from planloom.execution.evidence import account
 from planloom.execution.failures import StepError
 from planloom.execution.run import Run
 from planloom.llm.client import Listener
@@ -25,6 +23,8 @@ from planloom.plan.sandbox import Sandbox
 from planloom.plan.schema import Step
 from planloom.plan.templates import holes, write
 from planloom.plan.values import for_people, is_chinese
+from planloom.reasoning.conversation import earlier_messages
+from planloom.reasoning.evidence import account
 from planloom.state import Outcome
 
 _NOTES = 10
