@@ -9,6 +9,7 @@ import pytest
 
 from planloom import Settings, create_plan_agent
 from planloom.testing import ScriptedModel
+from tests.postgres import postgres_url  # noqa: F401
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/README.md")])
@@ -17,7 +18,9 @@ EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 @pytest.mark.parametrize("page", [page for page, text in TEXTS.items() if EXAMPLE.search(text)])
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_run(page, tmp_path, monkeypatch, request):
+    if 'environ["POSTGRES_URL"]' in TEXTS[page]:
+        monkeypatch.setenv("POSTGRES_URL", request.getfixturevalue("postgres_url"))
     scripts = re.findall(r"^<!-- replies: (.*) -->$", TEXTS[page], re.MULTILINE)
     model = ScriptedModel(*(reply for script in scripts for reply in json.loads(script)))
     monkeypatch.setattr("planloom.llm.client.chat_model", lambda name: model)
