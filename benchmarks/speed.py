@@ -56,11 +56,12 @@ async def measure(name: str, jobs: list[Job], pace: float, cache: bool) -> dict[
         return dict(zip(runs, await asyncio.gather(*runs.values()), strict=True))
 
 
-def _advantage(ours: list[Figures], theirs: list[Figures]) -> str:
-    pairs = list(zip(ours, theirs, strict=True))
+def _advantage(results: Results, ours: str, theirs: str, jobs: list[str]) -> str:
+    pairs = [(results[ours][job], results[theirs][job]) for job in jobs]
     speed = statistics.geometric_mean(b.seconds / a.seconds for a, b in pairs)
-    if not all(a.cost for a in ours):
-        return f"{speed:.2f}x"  # a run with no model call is free, which no ratio can say
+    # No ratio can say that a run is free, and near ties change which peer is the quickest.
+    if theirs not in PEERS or not all(a.cost for a, _ in pairs):
+        return f"{speed:.2f}x"
     return f"{speed:.2f}x, {statistics.geometric_mean(b.cost / a.cost for a, b in pairs):.2f}x"
 
 
@@ -82,8 +83,8 @@ def report(results: Results, jobs: list[Job]) -> None:
     for title, group in SETS.items():
         for name in ours:
             if shared := [job.name for job in group if job.name in results[name]]:
-                mine, *theirs = ([results[who][j] for j in shared] for who in (name, *rivals))
-                rows.append([title, name, len(shared), *(_advantage(mine, t) for t in theirs)])
+                ratios = [_advantage(results, name, rival, shared) for rival in rivals]
+                rows.append([title, name, len(shared), *ratios])
     print("How many times as fast, and as cheap (geometric means):\n")
     tables.show(["Set", "Variant", "Jobs", *(f"Against {rival}" for rival in rivals)], rows)
 

@@ -95,6 +95,8 @@ def from_file(path: Path) -> list[Goal]:
             raise SystemExit(f"Goal {number} of {path} is wrong: {where}: {fault['msg']}") from None
         if goals.setdefault(goal.id, goal) is not goal:
             raise SystemExit(f"Two goals of {path} are named {goal.id}: rename one.")
+    if not goals:
+        raise SystemExit(f"{path} holds no goal: write one on each line.")
     return list(goals.values())
 
 
