@@ -139,7 +139,11 @@ async def by_model(run: Run, outcome: Outcome, may_send_back: bool, speaker: Spe
         if may_send_back
         else 'Do not reply with "missing": answer as far as the results allow.',
     )
-    system = sections(prompt("respond"), run.agent.system_prompt, thread)
+    system = sections(
+        prompt("respond_small" if run.settings.small_model else "respond"),
+        run.agent.system_prompt,
+        thread,
+    )
     goal = f"{run.today}\nGoal: {run.turn['goal']}"
     room -= size_of([*conversation(system, goal, closing), *earlier])
     first, last = conversation(system, goal, await account(run, room, whole=True), closing)

@@ -8,6 +8,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from planloom.execution import citations
 from planloom.execution.results import has_value, value_of
 from planloom.execution.run import Run
+from planloom.llm import small
 from planloom.llm.client import too_small
 from planloom.llm.prompting import data, prompt, sections
 from planloom.llm.structured import instruction
@@ -87,7 +88,7 @@ def _opening(run: Run, background: str) -> HumanMessage:
     text = sections(
         background,
         f"For the final answer: {instruction(form.schema)}" if form else None,
-        f"{run.today}\n{run.turn['request']}",
+        run.turn["request"] if run.settings.small_model else f"{run.today}\n{run.turn['request']}",
     )
     asked = next((m for m in run.state.get("messages", ()) if m.id == run.turn["message"]), None)
     blocks: list[Any] = asked.content if asked and isinstance(asked.content, list) else []
@@ -173,6 +174,7 @@ async def brief(run: Run) -> Briefing:
     system, earlier = await earlier_messages(run, room // 4)
     head = [
         SystemMessage(sections(_system(run), system)),
+        *(small.examples() if run.settings.small_model else ()),
         *earlier,
         _opening(run, _background(run, room)),
     ]

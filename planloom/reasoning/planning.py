@@ -12,7 +12,7 @@ from planloom.execution.questions import Decisions
 from planloom.execution.results import has_value
 from planloom.execution.run import Run
 from planloom.execution.turns import kept_steps, plan_state
-from planloom.llm.small import reply_schema
+from planloom.llm import small
 from planloom.llm.tokens import clip
 from planloom.plan.order import may_write
 from planloom.plan.replies import has_steps, read_planner, tools_named
@@ -60,7 +60,7 @@ async def propose(run: Run) -> Proposal:
 
     vetted_whole = run.under_review or settings.critique_plan or run.agent.checks.plan
     early = None if vetted_whole or settings.plan_only else EarlyStart(run)
-    schema = reply_schema(run.tools, bool(run.steps)) if settings.small_model else None
+    schema = small.reply_schema(run.tools) if settings.small_model else None
     try:
         key = f"{run.epoch}/plan"
         proposal: Proposal = await ask_until(
@@ -91,7 +91,7 @@ def _read(run: Run, text: str) -> Proposal:
     except ValueError as error:
         raise PlanError(f"its JSON is broken: {error}") from None
     if data is None or _is_structured_answer(run, text, data):
-        return Proposal(text, answer=text)
+        return Proposal(text, answer=small.answer_in(text) if run.settings.small_model else text)
     if data.get("steps"):
         plan = Plan.read(data)
         plan.open |= run.settings.mode == "react"

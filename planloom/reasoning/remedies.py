@@ -39,6 +39,7 @@ def needs_remedy(entry: Entry) -> bool:
 async def choose(run: Run, entry: Entry) -> Remedy | None:
     step, failure, tried = Step.read(entry), entry["failure"], entry.get("remedies", 0)
     writes = may_write(step, run.tools)
+    has_critic = run.agent.models.has("critic") and not run.settings.small_model
     if failure in ("outage", "refused") or (step.agent and failure == "error"):
         return None
     unchecked = failure == "check" or (
@@ -51,16 +52,12 @@ async def choose(run: Run, entry: Entry) -> Remedy | None:
     again = Remedy(entry, entry) if free and not step.tool else None
     if tried < free:
         return Remedy(entry, entry)
-    if again and not (step.names and run.agent.models.has("critic")):
+    if again and not (step.names and has_critic):
         return again  # it stands on no other step, so the evidence is all that it needs
     # A write that was refused just as the planner wrote it calls for another plan, not a patch.
     refused_as_written = writes and failure == "error" and not step.item_names and run.can_replan
     planner_sees_it_anyway = refused_as_written or (run.plan.get("open") and run.has_planner)
-    if (
-        not run.agent.models.has("critic")
-        or planner_sees_it_anyway
-        or (writes and run.under_review)
-    ):
+    if not has_critic or planner_sees_it_anyway or (writes and run.under_review):
         return None
     try:
         messages = conversation(prompt("repair"), *await _evidence(run, entry, step))
