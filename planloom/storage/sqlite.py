@@ -15,6 +15,7 @@ from planloom.errors import StorageError
 from planloom.storage.database import DELETE, FORMAT, SELECT, UPSERT, Backend, Row, check_format
 
 _BUSY_SECONDS = 30
+_ONE_STATEMENT = 100
 _TABLES = f"""
     BEGIN IMMEDIATE;
     CREATE TABLE IF NOT EXISTS planloom_format (version INTEGER PRIMARY KEY);
@@ -71,6 +72,11 @@ def _connect(path: Path) -> sqlite3.Connection:
     return connection
 
 
+def _upsert(count: int) -> str:
+    row = "(?, ?, ?, ?, ?)"
+    return UPSERT.replace(row, ",".join([row] * count))
+
+
 def _release(lock: BaseFileLock) -> None:
     # Safe while it is held: filelock gives up a lock that it wins on a file already unlinked.
     with contextlib.suppress(OSError):  # Windows keeps a file that is open
@@ -112,6 +118,10 @@ class SqliteBackend(Backend):
         return self._db.execute(SELECT, (thread, scope)).fetchall()
 
     def write(self, rows: list[Row]) -> list[Row]:
+        if 0 < len(rows) <= _ONE_STATEMENT and not any(row[3] for row in rows):
+            # Each statement waits its turn for the GIL behind a busy event loop, so use one.
+            self._db.execute(_upsert(len(rows)), [value for row in rows for value in row])
+            return []
         with self._db as db:
             db.execute("BEGIN IMMEDIATE")
             return [row for row in rows if not db.execute(UPSERT, row).rowcount]
