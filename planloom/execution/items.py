@@ -8,8 +8,8 @@ from planloom.execution.agent import objection
 from planloom.execution.asking import judge
 from planloom.execution.calls import admitted, call_tool
 from planloom.execution.condensing import fit
-from planloom.execution.failures import OWN_FAULTS, StepError
-from planloom.execution.questions import Slot
+from planloom.execution.failures import DECLINED, OWN_FAULTS, StepError
+from planloom.execution.questions import Question, Slot, WaitingError
 from planloom.execution.results import Item, call_value
 from planloom.execution.run import Run
 from planloom.execution.subgoals import pursue
@@ -29,6 +29,14 @@ class SkippedError(Exception):
     """The item's condition is false, or it was handed the None of a skipped step."""
 
 
+def ended(error: SkippedError | StepError, name: str = "") -> Item:
+    if isinstance(error, SkippedError):
+        return Item("skipped")
+    status: Any = "rejected" if error.kind in DECLINED else "failed"
+    status = "blocked" if error.kind in ("blocked", "budget") else status
+    return Item(status, error.result, error.kind, str(error), name)
+
+
 @dataclass
 class Work:
     """What the items of one step share."""
@@ -44,6 +52,7 @@ class Work:
     wary: bool
     siblings: int = 1
     """How many agent items divide the budget."""
+    questions: list[tuple[int, Question]] = field(default_factory=list)
 
 
 @dataclass
@@ -97,7 +106,18 @@ class Attempt:
     async def values(self, template: Any, strict: bool = False) -> dict[str, Any]:
         return {hole.source: await self.evaluate(hole, strict) for hole in holes(template)}
 
-    async def complete(self) -> str:
+    async def settle(self) -> Item:
+        if self.before and self.before.status == "done":
+            return self.before
+        try:
+            return Item("done", await self._complete())
+        except WaitingError as waiting:
+            self.work.questions += [(self.index, question) for question in waiting.questions]
+            return Item("waiting")
+        except (SkippedError, StepError) as error:
+            return ended(error, preview(self.bound["item"], 60) if self.bound else "")
+
+    async def _complete(self) -> str:
         """The journal key of a result that has passed its checks."""
         step = self.step
         if step.when and not await self.evaluate(bare(step.when)):

@@ -1,7 +1,7 @@
 """One node's view of a run: the state that it may change, and the means to work on it."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -12,9 +12,8 @@ from langchain_core.runnables.config import merge_configs
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.runtime import Runtime
 
-from planloom.events import Event
 from planloom.execution.books import Books
-from planloom.execution.failures import BudgetError
+from planloom.execution.failures import BudgetError, HaltedError
 from planloom.execution.ledger import ByOwner, Owner
 from planloom.execution.results import has_value, value_of
 from planloom.execution.session import Session
@@ -78,6 +77,7 @@ class Run:
     findings: Mapping[str, tuple[Journal, Mapping[str, Any]]]
     output: Update = field(default_factory=dict)
     halted: bool = False
+    fault: Exception | None = None
 
     def __post_init__(self) -> None:
         self.session, self.sub = self.place.session, self.place.sub
@@ -206,12 +206,18 @@ class Run:
         self.turn["answer"] = None
         return "planner"
 
-    def emit(self, kind: str, **fields: Any) -> None:
-        event: Any = {"type": kind, "parent": self.label, **fields}
-        self._write(event)
+    async def guard(self, work: Coroutine[Any, Any, None]) -> None:
+        """A fault of the run, such as a dead endpoint, lets calls under way end and starts none."""
+        try:
+            await work
+        except Exception as error:
+            if self.fault is None or isinstance(self.fault, HaltedError):
+                self.fault = error
+            self.halted = True
 
-    def _write(self, event: Event) -> None:
-        self.place.runtime.stream_writer(event)
+    def emit(self, kind: str, **fields: Any) -> None:
+        """Stream one of `planloom.events`."""
+        self.place.runtime.stream_writer({"type": kind, "parent": self.label, **fields})
 
     @cached_property
     def quiet_config(self) -> RunnableConfig:

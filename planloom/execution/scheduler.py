@@ -2,39 +2,33 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Coroutine
 from typing import Any
 
-from planloom.execution.failures import DECLINED, OWN_FAULTS, HaltedError, StepError
-from planloom.execution.items import Attempt, SkippedError, Work
+from planloom.execution.failures import OWN_FAULTS
+from planloom.execution.fanout import FanOut
+from planloom.execution.items import Attempt, Work
 from planloom.execution.jobs import Job, summary
-from planloom.execution.questions import Question, WaitingError
-from planloom.execution.results import Item, call_value, combine, items_of, step_key
+from planloom.execution.questions import Question
+from planloom.execution.reporting import Reporter
+from planloom.execution.results import combine, items_of
 from planloom.execution.run import Run
 from planloom.plan.order import Order, may_write
 from planloom.plan.sandbox import Sandbox
 from planloom.plan.schema import Step
-from planloom.plan.templates import bare, fill
-from planloom.plan.values import fingerprint, preview, shape
+from planloom.plan.values import fingerprint, preview
 from planloom.state import FINISHED, Entry
-
-MAX_ITEMS = 200_000
-_KEEP_RESULTS_FROM = 32
-_REPORT_SECONDS = 0.1
-_SHOWN = ("status", "preview", "items", "error", "failure")
 
 
 class Scheduler:
     """Updates the entries that it is given. A `silent` one leaves no trace but its calls."""
 
     def __init__(self, run: Run, *, silent: bool = False, pause_at: float = math.inf) -> None:
-        self.run, self._silent, self._pause_at = run, silent, pause_at
+        self.run, self._reporter, self._pause_at = run, Reporter(run, silent), pause_at
         self.jobs: dict[str, Job] = {}
         self._order = Order(run.tools)
         self._tasks: list[asyncio.Task[None]] = []
         self._values: dict[str, Any] = {}
         self._questions: list[tuple[int, int, Question]] = []
-        self._fault: Exception | None = None
         self._progressed = False
         self._rejected = math.inf
         """The place in the plan of the first step that a person has rejected."""
@@ -48,7 +42,7 @@ class Scheduler:
             job.settle()
         else:
             job.earlier = self._order.add(step)
-            self._tasks.append(asyncio.create_task(self._guard(self._work(job), job)))
+            self._tasks.append(asyncio.create_task(self._see_through(job)))
 
     async def finish(self) -> list[Question]:
         """Return when nothing more can run, with what a person must decide, in the plan's order."""
@@ -57,25 +51,19 @@ class Scheduler:
         except asyncio.CancelledError:
             self.run.halted = True
             raise
-        if self._fault:
-            raise self._fault
+        if self.run.fault:
+            raise self.run.fault
         return [question for *_, question in sorted(self._questions, key=lambda q: q[:2])]
 
     def cancel(self) -> None:
         for task in self._tasks:
             task.cancel()
 
-    async def _guard(self, work: Coroutine[Any, Any, None], job: Job | None = None) -> None:
-        """A fault of the run, such as a dead endpoint, lets calls under way end and starts none."""
+    async def _see_through(self, job: Job) -> None:
         try:
-            await work
-        except Exception as error:
-            if self._fault is None or isinstance(self._fault, HaltedError):
-                self._fault = error
-            self.run.halted = True
+            await self.run.guard(self._work(job))
         finally:
-            if job:
-                job.settle()
+            job.settle()
 
     def _source(self, job: Job) -> Job | None:
         source = self.jobs.get(job.step.source or "")
@@ -131,12 +119,13 @@ class Scheduler:
         )
         try:
             if job.step.for_each is None:
-                self._report(job, {"status": "running"})
-                job.items = [await self._item(job, Attempt(work, before=next(iter(before), None)))]
+                self._reporter.report(job, {"status": "running"})
+                job.items = [await Attempt(work, before=next(iter(before), None)).settle()]
             else:
-                await self._fan_out(job, work, source, before)
+                await FanOut(job, work, source, self.jobs, self._reporter).complete(before)
         finally:
             await work.sandbox.close()
+        self._questions += [(job.position, *asked) for asked in work.questions]
         if not run.halted:
             self._conclude(job, source)
 
@@ -149,7 +138,7 @@ class Scheduler:
         job.entry.pop("final", None)
         if blockers and all(other.entry.get("final") for other in blockers):
             job.entry["final"] = True
-        self._report(job, fields)
+        self._reporter.report(job, fields)
 
     def _conclude(self, job: Job, source: Job | None) -> None:
         fields = summary(job.items, job.many)
@@ -165,149 +154,10 @@ class Scheduler:
             # What stopped it is a person's word, or else a failure of the steps that it draws on.
             given_up = not source or source.entry.get("final") or source.usable
             if (
-                failure
-                and failure != "budget"
-                and given_up
+                given_up
+                and failure not in (None, "budget")
                 and status not in ("waiting", "pending")
             ):
                 job.entry["final"] = True
         self._progressed = True
-        self._report(job, fields, [item.dump() for item in job.items])
-
-    async def _fan_out(self, job: Job, work: Work, source: Job | None, before: list[Item]) -> None:
-        step, journal, elements = job.step, self.run.journal, []
-        try:
-            whole = Attempt(work)
-            if step.when and "item" not in (when := bare(step.when)).names:
-                if not await whole.evaluate(when):
-                    raise SkippedError
-                work.step = step.model_copy(update={"when": None})
-            if source is None:
-                elements = await self._elements(whole)
-            elif not source.many:
-                raise SkippedError
-        except (SkippedError, StepError) as error:
-            job.items = [_ended(error)]
-            return
-        count = work.siblings = len(source.items) if source else len(elements)
-        if count >= _KEEP_RESULTS_FROM and step.id not in bare(step.check or "0").names:
-            work.sandbox.keep_results()
-        before = before if len(before) == count else []
-        job.open(count)
-        self._report(job, {"status": "running", "items": count})
-        # A bounded window keeps memory flat, and lets later steps' items share the slots.
-        window = asyncio.Semaphore(1 if step.serial else 2 * self.run.settings.max_concurrency)
-        held = stopped = False
-        in_order = step.serial and job.writes
-        drawn = [self.jobs[n] for e in step.list_expressions for n in e.names if n in self.jobs]
-        gaps = {item.status for other in drawn for item in other.items if not source} - {"done"}
-
-        async def one(index: int) -> None:
-            nonlocal held, stopped
-            given = source.items[index] if source else None
-            element = (
-                elements[index] if not given else given.result and call_value(journal, given.result)
-            )
-            if not given and element is None and gaps:  # a gap in a list that this one came from
-                given = Item("skipped" if gaps == {"skipped"} else "blocked")
-            if given and given.status not in FINISHED:
-                item = Item("blocked", None, "blocked", "its item is missing", given.name)
-                item = Item("pending") if given.status == "pending" else item
-                if in_order and source:  # it may yet be mended, and must then come first
-                    await source.ended()
-                    stopped |= not source.usable
-            elif stopped:
-                item = Item("blocked", None, "blocked", "an earlier item failed")
-            else:
-                skipped = frozenset({"item"} if given and given.status == "skipped" else ())
-                last, key = before[index] if before else None, given.result if given else None
-                attempt = Attempt(work, index, {"item": element}, skipped, last, held, key)
-                item = await self._item(job, attempt)
-            if in_order:
-                held |= item.status == "waiting"
-                stopped |= item.status == "failed"
-            job.put(index, item)
-            self._tick(job)
-
-        async with asyncio.TaskGroup() as group:
-            async for index in source.arrivals(step.serial) if source else _count(count):
-                await window.acquire()
-                if self.run.halted:
-                    break
-                group.create_task(self._guard(one(index))).add_done_callback(
-                    lambda _: window.release()
-                )
-        if source:
-            await source.ended()
-
-    async def _elements(self, whole: Attempt) -> list[Any]:
-        each = whole.step.for_each
-        if isinstance(each, list):
-            elements = fill(each, await whole.values(each))
-        else:
-            expression = bare(each or "")
-            filtered = self.jobs.get(expression.filters or "")
-            if filtered and filtered.entry["status"] == "partial":
-                # A filter renumbers its elements anyway, so the gaps that failures left can go.
-                done = [item for item in filtered.items if item.status == "done"]
-                whole.names[filtered.step.id] = combine(self.run.journal, done, True)
-            elements = await whole.evaluate(expression, strict=True)
-        if not isinstance(elements, list):
-            raise StepError("reference", f"for_each needs a list, and got {shape(elements)}")
-        if len(elements) > MAX_ITEMS:
-            said = f"{len(elements)} items are over the limit of {MAX_ITEMS}: work in batches"
-            raise StepError("refused", said)
-        return elements
-
-    async def _item(self, job: Job, attempt: Attempt) -> Item:
-        if attempt.before and attempt.before.status == "done":
-            return attempt.before
-        try:
-            return Item("done", await attempt.complete())
-        except WaitingError as waiting:
-            self._questions += [(job.position, attempt.index, each) for each in waiting.questions]
-            return Item("waiting")
-        except (SkippedError, StepError) as error:
-            return _ended(error, preview(attempt.bound["item"], 60) if attempt.bound else "")
-
-    def _tick(self, job: Job) -> None:
-        if not self._silent and (now := self.run.books.clock()) - job.reported > _REPORT_SECONDS:
-            job.reported = now
-            counts = {"done": len(job.arrived), "total": len(job.items)}
-            self.run.emit("step", id=job.step.id, status="running", **counts)
-
-    def _report(self, job: Job, fields: dict[str, Any], items: list[Any] | None = None) -> None:
-        for name in _SHOWN:
-            job.entry.pop(name, None)
-        job.entry.update(fields)
-        if self._silent:
-            return
-        run, key = self.run, step_key(job.entry)
-        record: dict[str, Any] = (run.journal.get(key) or {}) | {"progress": fields}
-        event: dict[str, Any] = {
-            name: fields[name] for name in ("status", "preview", "error") if name in fields
-        }
-        if job.start is not None:
-            record.setdefault("start", job.start)
-        if items is not None:
-            if items != record.get("items") or "end" not in record:  # a replay keeps its times
-                record |= {"items": items, "many": job.many, "end": run.books.clock()}
-            event["seconds"] = round(record["end"] - record["start"], 3)
-        if job.many:
-            done = sum(item.status in FINISHED for item in job.items)
-            event |= {"done": done, "total": len(job.items)}
-        run.journal.note(key, record)
-        run.emit("step", id=job.step.id, **event)
-
-
-def _ended(error: SkippedError | StepError, name: str = "") -> Item:
-    if isinstance(error, SkippedError):
-        return Item("skipped")
-    status: Any = "rejected" if error.kind in DECLINED else "failed"
-    status = "blocked" if error.kind in ("blocked", "budget") else status
-    return Item(status, error.result, error.kind, str(error), name)
-
-
-async def _count(count: int) -> AsyncIterator[int]:
-    for index in range(count):
-        yield index
+        self._reporter.report(job, fields, [item.dump() for item in job.items])

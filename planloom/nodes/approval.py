@@ -11,7 +11,8 @@ from planloom.execution.run import Run
 from planloom.plan.schema import Plan, Step
 from planloom.plan.values import as_text, compact, fingerprint
 from planloom.reasoning.decisions import Reply, UnclearError, read_reply
-from planloom.reasoning.planning import Proposal, record, vet
+from planloom.reasoning.planning import Proposal, record
+from planloom.reasoning.vetting import vet
 from planloom.state import FINISHED, Node
 
 
