@@ -27,6 +27,7 @@ class PlanState(TypedDict, total=False):
     open: bool
     todo: list[str]
     criteria: list[str]
+    unmet: list[str]
     answer: str
 
 

@@ -204,6 +204,8 @@ class Run:
         }
         self.turn["replans"] += reason in ("failure", "goal_check", "evidence", "claim")
         self.turn["answer"] = None
+        if reason == "feedback":  # what could not be done may be possible now
+            self.plan.pop("unmet", None)
         return "planner"
 
     async def guard(self, work: Coroutine[Any, Any, None]) -> None:

@@ -82,9 +82,8 @@ def plan_state(plan: Plan, plan_id: str, tools: Tools, old: PlanState) -> PlanSt
     kept = kept_steps(old["steps"], {step.id for step in plan.steps})
     entries = Entries(plan_id, tools, [entry["id"] for entry in kept])
     fields: Any = plan.model_dump(
-        include={"open", "todo", "criteria", "answer"}, exclude_defaults=True
+        include={"open", "todo", "criteria", "answer", "unmet"}, exclude_defaults=True
     )
-    if criteria := plan.criteria or old.get("criteria"):
-        fields["criteria"] = criteria
+    fields = {name: old.get(name) for name in ("criteria", "unmet") if old.get(name)} | fields
     state: PlanState = {"steps": kept + [entries.add(step)[0] for step in plan.steps]} | fields
     return state

@@ -124,7 +124,9 @@ def _constrained(model: BaseChatModel, schema: dict[str, Any]) -> dict[str, Any]
     if not hasattr(model, "extra_body"):
         return {}
     form = {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
-    return {"extra_body": {**(model.extra_body or {}), "response_format": form}}
+    # Only local models get a schema, and their plans are much better with no sampling.
+    steady = {"temperature": 0} if getattr(model, "temperature", None) is None else {}
+    return {"extra_body": {**steady, **(model.extra_body or {}), "response_format": form}}
 
 
 def _cacheable(model: BaseChatModel, system: BaseMessage) -> BaseMessage:

@@ -201,6 +201,8 @@ class Plan(Part):
     """What the finished job must satisfy."""
     answer: str | None = None
     """A template for an answer that only quotes results."""
+    unmet: Texts = Field(default=[])
+    """Parts of the goal that the plan leaves undone. The run then cannot end as done."""
     assumption: str | None = None
     """In a replan: what the old plan wrongly assumed."""
     lesson: str | None = None

@@ -22,7 +22,7 @@ from planloom.plan.replies import read_json
 from planloom.plan.sandbox import Sandbox
 from planloom.plan.schema import Step
 from planloom.plan.templates import holes, write
-from planloom.plan.values import for_people, is_chinese
+from planloom.plan.values import as_text, for_people, is_chinese
 from planloom.reasoning.conversation import earlier_messages
 from planloom.reasoning.evidence import account
 from planloom.state import Outcome
@@ -154,6 +154,11 @@ async def by_model(run: Run, outcome: Outcome, may_send_back: bool, speaker: Spe
             reply = read_json(text) if text.startswith(("{", "`")) else None
             if isinstance(reply, dict) and reply.keys() == {"missing"}:
                 raise MissingError(str(reply["missing"]))
+            if isinstance(reply, dict) and reply.keys() == {"unmet", "answer"}:
+                unmet = reply["unmet"] if isinstance(reply["unmet"], list) else [reply["unmet"]]
+                # Where code has named the shortfalls, the model's words would only repeat them.
+                run.turn["unmet"] += [] if outcome["unmet"] else map(as_text, filter(None, unmet))
+                text = as_text(reply["answer"])
         if form:
             form.read(text)
         return text

@@ -160,5 +160,6 @@ async def _interrupted(session: Session, before: State, message: str) -> State:
     turn["lessons"] = old["lessons"]
     state["plan"] = before["plan"] | {"steps": progress(books.journal, before["plan"]["steps"])}
     state["plan"].pop("criteria", None)
+    state["plan"].pop("unmet", None)
     state["revisions"] = before["revisions"]
     return state

@@ -83,7 +83,7 @@ def unmet_work(run: Run) -> list[str]:
     entries = [e for e in run.steps if e["status"] not in FINISHED and not e.get("kept")]
     entries += _left_behind(run)
     entries.sort(key=lambda entry: entry.get("failure") == "blocked")
-    unmet = list(map(_shortfall, entries))
+    unmet = [*map(_shortfall, entries), *run.plan.get("unmet", ())]
     actions = _actions(run)
     repeated = {a.mark for a in actions if a.status == "done" and not a.stale}
     for action in actions:

@@ -272,6 +272,18 @@ def test_the_answer_is_written_from_the_calls_really_made(shop):
     assert '[{"id":"c","amount":30}]' in model.prompts[1]
 
 
+def test_a_part_that_the_plan_leaves_undone_keeps_the_run_from_done(shop):
+    plans = plan(IDS, open=True, unmet="the flight"), plan(order("a"), answer="Done!")
+    state = agent(shop.tools, *plans, "All but the flight.")[0].invoke(say())
+    assert (status(state), state["outcome"]["unmet"]) == ("partial", ["the flight"])
+
+
+def test_the_writer_can_declare_a_part_unmet(shop):
+    said = {"unmet": ["order z"], "answer": "There is no z."}
+    state = agent(shop.tools, plan(order("z", allow_error=True)), said)[0].invoke(say())
+    assert status(state) == "partial" and answer(state).startswith("There is no z.")
+
+
 def test_respond_can_send_the_run_back(shop):
     graph, model = agent(
         shop.tools,
