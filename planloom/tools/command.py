@@ -52,7 +52,7 @@ def command_tools(workspace: StrPath = ".") -> list[BaseTool]:
         return f"$ {args.get('command')}\n(in {space.root})"
 
     tool = StructuredTool.from_function(run_command, run_async)
-    return [declare(tool, ask=ask, timeout=MAX_SECONDS + 30)]
+    return [declare(tool, readOnlyHint=False, ask=ask, timeout=MAX_SECONDS + 30)]
 
 
 def _check(command: str, timeout: float) -> None:

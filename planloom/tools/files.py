@@ -92,7 +92,10 @@ def _writers(space: Workspace) -> list[BaseTool]:
         everywhere = TypeAdapter(bool).validate_python(args.get("replace_all", False))
         return writing.prepare(space, path, writing.replace_part(path, old, new, everywhere)).diff()
 
-    return [idempotent(write_file, ask=ask_write), declare(edit_file, ask=ask_edit)]
+    return [
+        idempotent(write_file, ask=ask_write),
+        declare(edit_file, readOnlyHint=False, ask=ask_edit),
+    ]
 
 
 def _texts(args: dict[str, Any], *names: str) -> list[str]:

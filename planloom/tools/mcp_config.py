@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from fastmcp.mcp_config import RemoteMCPServer, StdioMCPServer
+from langchain_core.tools import ToolException
 from pydantic import ValidationError
 
 from planloom.errors import UsageError
-from planloom.tools.text import MB
+from planloom.tools.text import MB, decode
 from planloom.tools.workspace import StrPath
 
 ServerConfig = StdioMCPServer | RemoteMCPServer
@@ -20,10 +21,10 @@ ServerConfig = StdioMCPServer | RemoteMCPServer
 def read_config(config: StrPath | Mapping[str, Any]) -> dict[str, ServerConfig]:
     where = "The MCP config" if isinstance(config, Mapping) else f"The MCP config {config}"
     try:
-        data = config if isinstance(config, Mapping) else json.loads(Path(config).read_bytes())
+        data = config if isinstance(config, Mapping) else _json_in(config)
     except OSError as error:
         raise UsageError(f"{where} cannot be read: {error.strerror}.") from None
-    except ValueError as error:
+    except (ValueError, ToolException) as error:
         raise UsageError(f"{where} is not valid JSON: {error}.") from None
     servers = data.get("mcpServers", data.get("servers")) if isinstance(data, Mapping) else None
     if not isinstance(servers, Mapping):
@@ -33,6 +34,10 @@ def read_config(config: StrPath | Mapping[str, Any]) -> dict[str, ServerConfig]:
         for name, entry in servers.items()
         if not (isinstance(entry, Mapping) and entry.get("disabled"))
     }
+
+
+def _json_in(path: StrPath) -> Any:
+    return json.loads(decode(Path(path).read_bytes(), "it").text)
 
 
 def _server(entry: Any, where: str) -> ServerConfig:

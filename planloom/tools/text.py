@@ -80,7 +80,9 @@ def _detect(data: bytes) -> str:
 
     # ASCII says nothing about a code page, and drowns the few words that do.
     words = (word[0] for word, _ in zip(_TELLING_WORD.finditer(data), range(5000), strict=False))
-    sample = data if b"\0" in data else b" ".join(words)
+    # Latin words go between spaces. Chinese ones would then be taken for Korean, which has spaces.
+    spaced = (word + (b"\n" if len(word) > 1 and min(word) > 127 else b" ") for word in words)
+    sample = data if b"\0" in data else b"".join(spaced).rstrip()
     found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
     if found in ("utf-16", "utf-32"):  # named with its byte order, so that a write keeps it
         return found + ("-le" if data.startswith(codecs.BOM_LE) else "-be")

@@ -73,7 +73,7 @@ class Workspace:
 
     @cached_property
     def root(self) -> Path:
-        root = Path(self._folder).expanduser().resolve()
+        root = Path(os.path.expanduser(self._folder)).resolve()
         if not root.is_dir():
             raise UsageError(f"The workspace {root} is not a folder: name one that exists.")
         return root

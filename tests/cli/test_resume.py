@@ -127,3 +127,10 @@ def test_a_run_cut_off_in_a_write_resumes_and_asks_about_it(stop):
     planloom("resume", "t", 'happened {"receipt": 22}')
     assert paid() == ["1", "2", "3"]
     assert [each["receipt"] for each in as_json("show", "--step", "paid")] == [1, 22, 3]
+
+
+def test_a_command_in_doubt_is_not_said_to_lack_a_hint():
+    plan = plan_file({"tool": "run_command", "args": {"command": "kill -9 $PPID"}})
+    subprocess.run([*COMMAND, "run", "--plan", plan, "--approve", "run_command"], check=False)
+    said = planloom("resume", status=4).stderr
+    assert "1 call in doubt" in said and "read_only(" not in said

@@ -21,6 +21,8 @@ CHINESE = "这款耳机的音质很好，\n但是电池续航一般。\n"
     [
         *[(CHINESE, name) for name in ("utf-8", "utf-8-sig", "gbk", "utf-16", "utf-16-be")],
         ("x = 1\n" * 50_000 + "# 登录接口\n", "gbk"),
+        ("订单,客户,金额\n00123,张三,12.5\n00124,李四,30\n", "gbk"),
+        ("주문,고객,금액\n00123,김철수,12.5\n", "cp949"),
         ("The café costs €5 – “cheap”.\n", "cp1252"),
         ("item,price\ntea,£5\n", "cp1252"),
         ("São Paulo\nPeña\n", "cp1252"),
