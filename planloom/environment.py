@@ -45,6 +45,10 @@ class Environment(BaseSettings):
         return re.split(r"\s*,\s*", value.strip(" ,")) if isinstance(value, str) else value
 
     @property
+    def folder(self) -> str:
+        return str(_real(self.workspace))
+
+    @property
     def models(self) -> dict[str, str]:
         """By role, with the model of all other roles under "default"."""
         return {
@@ -104,13 +108,12 @@ def read_text(path: Path) -> str:
 def load_dotenv(folder: str = ".", *, everything: bool = False) -> None:
     """Add a folder's `.env` to the environment. What is set there already stays.
 
-    The folder may be a stranger's, so its file cannot set a proxy, say, or have the shell's key
-    sent to its own URL. `everything` is for a user who runs the folder's own tools anyway.
+    The folder may be a stranger's, so its file cannot set a proxy, name code to run, open another
+    folder to the tools, or have the shell's key sent to its own URL. `everything` is for a user who
+    runs the folder's own code anyway.
     """
-    if not (path := Path(folder, ".env")).is_file():
-        return
-    found = dotenv_values(stream=io.StringIO(read_text(path)), interpolate=False)
-    new = {k: v for k, v in found.items() if v and (everything or _OWN.fullmatch(k))}
+    path = Path(folder, ".env")
+    new = {k: v for k, v in _dotenv(path).items() if everything or _is_harmless(k, v)}
     kept = {name for name in new if os.environ.get(name)}
     for url, key in _KEY_OF_URL.items():
         if url in new and url not in kept and os.environ.get(key):
@@ -123,12 +126,28 @@ def load_dotenv(folder: str = ".", *, everything: bool = False) -> None:
     os.environ.update({name: value for name, value in new.items() if name not in kept})
 
 
-def prepare_folder(db: str) -> None:
-    """Make `.planloom/`, if that is where the database lies, and have git ignore it."""
-    from planloom.storage.sqlite import errors
+def refuse_ignored(*names: str) -> None:
+    """Stop a run that would go without a variable which `load_dotenv` has left out."""
+    found = _dotenv(Path(".env"))
+    for name in names:
+        if (value := found.get(name)) and not os.environ.get(name):
+            raise UsageError(
+                f".env sets {name}={value}, which a folder may not choose for you: if you trust "
+                "it, set that in your shell."
+            )
 
-    if (folder := Path(db).parent).name == ".planloom":
-        with errors(Path(db)):
-            folder.mkdir(parents=True, exist_ok=True)
-            if not (ignore := folder / ".gitignore").exists():
-                ignore.write_text("*\n")
+
+def _is_harmless(name: str, value: str) -> bool:
+    if name.upper() == "PLANLOOM_WORKSPACE":
+        return _real(value).is_relative_to(Path.cwd())
+    return bool(_OWN.fullmatch(name)) and name.upper() not in ("PLANLOOM_TOOLS", "PLANLOOM_MCP")
+
+
+def _dotenv(path: Path) -> dict[str, str]:
+    text = read_text(path) if path.is_file() else ""
+    found = dotenv_values(stream=io.StringIO(text), interpolate=False)
+    return {name: value for name, value in found.items() if value}
+
+
+def _real(folder: str) -> Path:
+    return Path(os.path.expanduser(folder)).resolve()

@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -53,19 +55,25 @@ Mode = Annotated[
 Set = Annotated[Many, _option("--set", "NAME=VALUE", "Any setting: max_replans=1.", _CONTROL)]
 
 
-def _pairs(given: Many, flag: str) -> dict[str, str]:
-    pairs = {}
+def read_pairs(given: Many, flag: str) -> dict[str, str]:
+    pairs: dict[str, str] = {}
     for each in given or ():
         name, equals, value = each.partition("=")
         if not equals or not name.strip():
             raise UsageError(f"{flag} {each} has no name or no value: write {flag} NAME=VALUE.")
-        pairs[name.strip()] = value
+        if pairs.setdefault(name.strip(), value) != value:
+            raise UsageError(f"{flag} {name.strip()} has two values: give it once.")
     return pairs
 
 
 def read_goal(words: Many) -> str:
     if words != ["-"]:
-        return " ".join(words or ()).strip()
+        if re.search("[\udc80-\udcff]", goal := " ".join(words or ()).strip()):
+            raise UsageError(
+                "The goal is not in this system's encoding: set the terminal to UTF-8, or save "
+                "the goal and use `planloom run - < FILE`."
+            )
+        return goal
     from planloom.environment import text_of
 
     return text_of(sys.stdin.buffer, "Standard input").strip()
@@ -74,7 +82,10 @@ def read_goal(words: Many) -> str:
 def read_inputs(given: Many, plan: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """JSON where it reads as such, but text where the plan's default is, or digits would go."""
     defaults = (plan or {}).get("inputs") or {}
-    inputs: dict[str, Any] = dict(_pairs(given, "--input"))
+    inputs: dict[str, Any] = dict(read_pairs(given, "--input"))
+    # A misspelt name would have the plan run, and write, with the default in its place.
+    if plan and defaults and (stray := inputs.keys() - defaults.keys() - _names_in(plan)):
+        raise UsageError(f"The plan has no input {min(stray)!r}: use one of {', '.join(defaults)}.")
     for name, text in inputs.items():
         with contextlib.suppress(ValueError, RecursionError):
             value = json.loads(text)
@@ -85,11 +96,20 @@ def read_inputs(given: Many, plan: Mapping[str, Any] | None = None) -> dict[str,
     return inputs
 
 
+def _names_in(given: Mapping[str, Any]) -> set[str]:
+    from planloom.plan.schema import Plan
+    from planloom.plan.templates import holes
+
+    plan = Plan.read(given)
+    parts: list[Any] = [*plan.steps, *holes(plan.goal), *holes(plan.answer)]
+    return {name for part in parts for name in part.names}
+
+
 def read_plan(name: str) -> dict[str, Any]:
     """The plan in this file, or the saved plan of this name."""
     from planloom.environment import read_text
 
-    path, saved = Path(name).expanduser(), PLANS / f"{name}.json"
+    path, saved = Path(os.path.expanduser(name)), PLANS / f"{name}.json"
     if not path.exists() or path.is_dir():
         if not saved.is_file():
             raise UsageError(f"There is no plan file {path}, and no {saved}: check the name.")
@@ -137,14 +157,16 @@ def read_options(
     **settings: Any,
 ) -> "Options":
     """The command line's options, laid over those that the run had before."""
-    from planloom.environment import Environment, Options
+    from planloom.environment import Environment, Options, refuse_ignored
     from planloom.settings import read
 
     env = Environment()
-    old = earlier or Options(workspace=str(Path(env.workspace).expanduser().resolve()))
+    old = earlier or Options(workspace=env.folder)
     if not earlier:
         tools, mcp = tools or env.tools, mcp or env.mcp
-    given = {name.replace("-", "_"): value for name, value in _pairs(set_, "--set").items()}
+        flags = {"PLANLOOM_TOOLS": tools, "PLANLOOM_MCP": mcp, "PLANLOOM_WORKSPACE": None}
+        refuse_ignored(*(name for name, value in flags.items() if not value))
+    given = {name.replace("-", "_"): value for name, value in read_pairs(set_, "--set").items()}
     given |= {name: value for name, value in settings.items() if value}
 
     def joined(before: list[str], new: Many, without: Many = None) -> list[str]:
@@ -156,7 +178,7 @@ def read_options(
         model=model or old.model,
         models=old.models | env.models,
         tools=joined(old.tools, tools),
-        mcp=str(Path(mcp).expanduser().absolute()) if mcp else old.mcp,
+        mcp=str(Path(os.path.expanduser(mcp)).absolute()) if mcp else old.mcp,
         approve=joined(old.approve, approve, ask),
         ask=joined(old.ask, ask, approve),
         allow_private=joined(old.allow_private, allow_private),

@@ -34,6 +34,8 @@ def runs(
     db: Db = None,
 ) -> None:
     """List the runs, newest first."""
+    from rich.text import Text
+
     stored = Runs(db)
     found = (run for run in map(stored.get, stored.ids()) if run and status in (None, run.status))
     rows = [
@@ -48,10 +50,9 @@ def runs(
         for row in rows:
             when = row["updated"][:16].replace("T", " ")
             head = f"{one_line(row['run']):{width}}  {row['status']:7}  {when}  "
-            print(
-                head
-                + one_line(row["goal"] or "(a given plan)", max(console().width - len(head), 40))
-            )
+            goal = Text(one_line(row["goal"] or "(a given plan)", 1000))
+            goal.truncate(max(console().width - len(head), 40), overflow="ellipsis")
+            print(head + goal.plain)
     else:
         say(f"There are no {status + ' ' if status else ''}runs here.")
     if more:
@@ -68,12 +69,11 @@ def show(
 ) -> None:
     """Show a run's steps, writes and answer, even while it runs."""
     from planloom.cli.endings import as_data
-    from planloom.concurrency import wait_for
     from planloom.execution.results import has_value, progress, step_key, value_of
 
     stored = Runs(db)
     run = stored.find(name)
-    state, journal = wait_for(stored.graph().aread(run.config))
+    state, journal = stored.graph().read(run.config)
     steps = progress(journal, state["plan"]["steps"])
     if step is not None:
         if not (entry := next((each for each in steps if each["id"] == step), None)):

@@ -15,7 +15,7 @@ Output = Annotated[
 ]
 
 
-def report(run: RunName, output: Output = None, db: Db = None) -> None:
+def report(run: RunName = "last", output: Output = None, db: Db = None) -> None:
     """Write a run as one HTML page: its plan, timeline, results and tokens."""
     from planloom.report import write_report
 

@@ -1,5 +1,6 @@
 """The commands that run something: `run`, `resume` and `chat`."""
 
+import re
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -25,6 +26,7 @@ EditedPlan = Annotated[
     str | None, typer.Option("--plan", metavar="FILE", help="Answer a review with this plan.")
 ]
 
+_CHAT_HELP = "Type a goal. /resume goes on with a run that stopped; /exit or Ctrl-D leaves."
 _AGENT_FLAGS = (
     *("model", "tools", "mcp", "allow_private", "approve", "ask", "set_"),
     *("review_plan", "plan_only", "read_only", "mode"),
@@ -175,14 +177,16 @@ def chat(
 
 def _converse(driver: "Driver") -> int:
     runs, thread, status = driver.runs, driver.thread, 0
-    say(f"Thread {thread}. /resume goes on with a run that stopped; /exit or Ctrl-D leaves.")
+    say(f"Thread {thread}. {_CHAT_HELP}")
     line = "/resume" if (stored := runs.get(thread)) and stored.pause else ""
-    while line not in ("/exit", "/quit"):
+    while line not in ("/exit", "/quit", "exit", "quit"):
         try:
             if line == "/resume":
                 if not (stored := runs.get(thread)) or stored.state["outcome"]:
                     raise UsageError("Nothing has stopped: give a goal.")
                 status = driver.ask_first(stored) if stored.pause else driver.start(None)
+            elif re.fullmatch("/[a-z?]*", line):
+                say(_CHAT_HELP)
             elif line:
                 status = driver.start({"messages": [("user", line)]})
         except (ModelError, UsageError) as error:

@@ -99,10 +99,8 @@ class Runs:
 
     @cached_property
     def saver(self) -> "Saver":
-        from planloom.environment import prepare_folder
         from planloom.storage.savers import open_saver
 
-        prepare_folder(self.location)
         return open_saver(self.location)
 
     def ids(self) -> list[str]:
@@ -148,7 +146,7 @@ class Runs:
 
     def find(self, name: str) -> StoredRun:
         """The run with this id, the only one whose id starts so, or for "last" the newest."""
-        if run := self.get(name):
+        if name.isprintable() and (run := self.get(name)):
             return run
         ids = [each for each in self.ids() if name == "last" or (name and each.startswith(name))]
         if len(ids) > 1 and name != "last":
@@ -160,8 +158,8 @@ class Runs:
             return run
         what = "run yet" if name == "last" else f"run {name!r}"
         raise UsageError(
-            f"There is no {what} in {self._shown(self.location)}: see `planloom runs`, "
-            "and check the folder or --db."
+            f"There is no {what} in {self._shown(self.location)}: name one from `planloom runs`, "
+            "or `last`, and check the folder or --db."
         )
 
     def graph(self) -> "PlanGraph":
@@ -204,6 +202,4 @@ class Runs:
         from planloom.storage.savers import backend_at
 
         with contextlib.closing(backend_at(self.location)) as backend, backend.errors():
-            if free := backend.lock(thread):
-                backend.unlock(thread)
-        return not free
+            return backend.is_locked(thread)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from planloom.cli.arguments import PLANS
+from planloom.cli.arguments import PLANS, read_pairs
 from planloom.cli.runs import Db, RunName, Runs
 from planloom.cli.terminal import counted, one_line, say
 from planloom.errors import UsageError
@@ -31,11 +31,7 @@ def save(
     name = name.removesuffix(".json")
     if not re.fullmatch(r"\w[\w.-]{0,79}", name):
         raise UsageError(f"{name!r} cannot name a plan: use up to 80 letters, digits, - and _.")
-    values: dict[str, str] = {}
-    for each in inputs or ():
-        key, _, value = each.partition("=")
-        if not value or values.setdefault(key.strip(), value) != value:
-            raise UsageError(f"--input {each} needs one value: write --input NAME=VALUE, once.")
+    values = read_pairs(inputs, "--input")
     runs, path = Runs(db), PLANS / f"{name}.json"
     found = runs.find(run)
     saved = save_plan(runs.graph(), found.config, path, values, force=force)

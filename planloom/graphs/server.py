@@ -2,16 +2,15 @@
 
 import atexit
 import contextlib
-from pathlib import Path
 
 from planloom.environment import DEFAULT_MODEL, Environment, Options, load_dotenv
 from planloom.graphs.standard import standard_agent
 
-load_dotenv()
+load_dotenv(everything=True)
 _env = Environment()
 # With a model's name and no key the server starts, and the first goal says what is missing.
 _options = Options(
-    workspace=str(Path(_env.workspace).expanduser().resolve()),
+    workspace=_env.folder,
     models={"default": DEFAULT_MODEL},
     tools=_env.tools,
     mcp=_env.mcp,

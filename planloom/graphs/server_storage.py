@@ -7,13 +7,12 @@ every ten seconds.
 import atexit
 import contextlib
 
-from planloom.environment import Environment, load_dotenv, prepare_folder
+from planloom.environment import Environment, load_dotenv
 from planloom.storage.savers import backend_at, open_saver
 from planloom.storage.stores import open_store
 
 load_dotenv()
 _location = backend_at(Environment().db).location
-prepare_folder(_location)
 _open = contextlib.ExitStack()
 atexit.register(_open.close)
 

@@ -72,6 +72,10 @@ class Backend(ABC):
         """Take the thread unless another run has it. The lock dies with the process."""
 
     @abstractmethod
+    def is_locked(self, thread: str) -> bool:
+        """Whether a run has the thread. Asking never makes another's `lock` fail."""
+
+    @abstractmethod
     def unlock(self, thread: str) -> None: ...
 
     @abstractmethod

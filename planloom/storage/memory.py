@@ -38,6 +38,9 @@ class MemoryBackend(Backend):
         self._held.add(thread)
         return free
 
+    def is_locked(self, thread: str) -> bool:
+        return thread in self._held
+
     def unlock(self, thread: str) -> None:
         self._held.remove(thread)
 

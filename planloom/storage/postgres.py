@@ -50,6 +50,11 @@ _WRITE = UPSERT.replace(
 )
 # Seeded by the table, so that threads of one name in two schemas do not meet.
 _LOCK_ID = "hashtextextended(%s, 'planloom_journal'::regclass::oid::bigint)"
+_LOCKED = f"""
+    SELECT 1 FROM pg_locks JOIN pg_database ON database = pg_database.oid
+    WHERE datname = current_database() AND locktype = 'advisory' AND objsubid = 1 AND granted
+    AND (classid::bigint << 32) | objid::bigint = {_LOCK_ID}
+"""
 _SETUP_LOCK = int.from_bytes(b"planloom")
 _BAD_URL = "The PostgreSQL URL is not valid: check its form, and percent-encode its password."
 _CUT_PASSWORD = re.compile(r"\w+://[^/@]*[/@][^?]*@")
@@ -176,6 +181,9 @@ class PostgresBackend(Backend):
             return False
         self._held.add(thread)
         return True
+
+    def is_locked(self, thread: str) -> bool:
+        return bool(self._db.execute(_LOCKED, (thread,)).fetchall())
 
     def unlock(self, thread: str) -> None:
         self._held.remove(thread)

@@ -80,9 +80,10 @@ def _postgres() -> Any:
 
 def _path(location: Location) -> Path:
     text = str(location).removeprefix("sqlite:///")
-    if not text or _NO_PATH.search(text):  # as a file's name, it could give a password away
+    # As a file's name, a connection string would give its password away.
+    if text in ("", ":memory:") or _NO_PATH.search(text):
         raise UsageError("A database must be given as a SQLite path or a postgresql:// URL.")
-    return Path(text).expanduser().absolute()
+    return Path(os.path.expanduser(text)).absolute()
 
 
 def open_saver(location: Location) -> Saver:

@@ -57,17 +57,18 @@ def errors(path: Path | str, also: type[Exception] = OSError) -> Iterator[None]:
 def _connect(path: Path) -> sqlite3.Connection:
     with errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
+        if (
+            path.parent.name == ".planloom"
+            and not (ignore := path.with_name(".gitignore")).exists()
+        ):
+            ignore.write_text("*\n")
         with contextlib.suppress(FileExistsError):
             path.touch(0o600, exist_ok=False)  # it will hold whatever the tools read
         connection = sqlite3.connect(path, _BUSY_SECONDS, check_same_thread=False)
         if connection.execute("PRAGMA journal_mode").fetchone()[0] != "wal":
             # SQLite does not wait for its turn here, so two first uses at once would fail.
-            lock = FileLock(f"{path}-lock")
-            lock.acquire(_BUSY_SECONDS)
-            try:
+            with alone(path):
                 connection.execute("PRAGMA journal_mode=WAL")
-            finally:
-                _release(lock)
     connection.execute("PRAGMA synchronous=FULL")
     return connection
 
@@ -75,6 +76,17 @@ def _connect(path: Path) -> sqlite3.Connection:
 def _upsert(count: int) -> str:
     row = "(?, ?, ?, ?, ?)"
     return UPSERT.replace(row, ",".join([row] * count))
+
+
+@contextlib.contextmanager
+def alone(path: Path) -> Iterator[None]:
+    """Let one process at a time do something brief to this database."""
+    lock = FileLock(f"{path.resolve()}-lock")
+    lock.acquire(_BUSY_SECONDS)
+    try:
+        yield
+    finally:
+        _release(lock)
 
 
 def _release(lock: BaseFileLock) -> None:
@@ -131,15 +143,29 @@ class SqliteBackend(Backend):
 
     def lock(self, thread: str) -> bool:
         self._db.execute("SELECT 1")  # a database that can't be used is reported as such, first
+        with errors(self.path):
+            if not (lock := self._take(thread)):
+                with alone(self.path):  # its holder may have been `is_locked`, which has now ended
+                    lock = self._take(thread)
+        if lock:
+            self._locks[thread] = lock
+        return bool(lock)
+
+    def is_locked(self, thread: str) -> bool:
+        # A file lock can be tested only by taking it.
+        with errors(self.path), alone(self.path):
+            if lock := self._take(thread):
+                _release(lock)
+        return not lock
+
+    def _take(self, thread: str) -> BaseFileLock | None:
         name = hashlib.sha256(thread.encode()).hexdigest()[:20]
         lock = FileLock(f"{self.path.resolve()}-lock-{name}", thread_local=False)
-        with errors(self.path):
-            try:
-                lock.acquire(blocking=False)
-            except Timeout:
-                return False
-        self._locks[thread] = lock
-        return True
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            return None
+        return lock
 
     def unlock(self, thread: str) -> None:
         _release(self._locks.pop(thread))

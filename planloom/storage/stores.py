@@ -6,7 +6,6 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from filelock import FileLock
 from langgraph.store.base import BaseStore, Op, Result
 from langgraph.store.sqlite import SqliteStore
 
@@ -37,8 +36,6 @@ def open_store(location: str) -> Iterator[BaseStore]:
     with contextlib.closing(connection):
         local = _SqliteStore(connection)
         # Its migrations fail when two processes run them at once.
-        with sqlite.errors(Path(location)), FileLock(f"{location}-lock-store") as lock:
+        with sqlite.errors(location), sqlite.alone(Path(location)):
             local.setup()
-            with contextlib.suppress(OSError):  # Windows keeps a file that is open
-                Path(lock.lock_file).unlink()
         yield local

@@ -1,8 +1,12 @@
 import sqlite3
+import threading
 from contextlib import closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import pytest
+
+from planloom.storage.savers import backend_at
 from tests.cli.conftest import as_json, plan_file, planloom, prompt_of, write_step
 
 SUM = {"id": "total", "python": "1 + 1"}
@@ -64,3 +68,33 @@ def test_runs_are_kept_in_postgresql_and_its_password_is_never_printed(postgres_
     assert as_json("lessons", *db) == []
     planloom("delete", "last", *db)
     assert as_json("runs", *db) == []
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+def test_asking_whether_a_thread_runs_never_makes_it_busy(kind, request):
+    db = "runs.db" if kind == "sqlite" else request.getfixturevalue("postgres_url")
+    with closing(backend_at(db)) as runner, closing(backend_at(db)) as looker:
+        assert runner.lock("t") and looker.is_locked("t") and not looker.is_locked("other")
+        assert not looker.lock("t")
+        runner.unlock("t")
+        assert not looker.is_locked("t")
+        over = threading.Event()
+
+        def look():
+            while not over.wait(0.0002):
+                looker.is_locked("t")
+
+        looking = threading.Thread(target=look)
+        looking.start()
+        try:
+            for _ in range(100):
+                assert runner.lock("t")
+                runner.unlock("t")
+        finally:
+            over.set()
+            looking.join()
+
+
+def test_the_report_is_of_the_last_run_unless_one_is_named():
+    planloom("run", "--plan", plan_file(SUM), "--thread", "t")
+    assert planloom("report").stdout == "report-t.html\n" and Path("report-t.html").exists()

@@ -206,3 +206,63 @@ def test_agents_md_cannot_be_a_link_to_a_secret(model):
     Path("AGENTS.md").symlink_to(".env")
     assert "AGENTS.md" in one_line("run", "Greet me")
     assert not model.requests
+
+
+def test_a_misspelt_input_is_refused_and_the_default_is_not_written():
+    plan = plan_file(write_step(content="{{day}}{{end}}"), inputs={"day": "Friday"})
+    words = ("run", "--plan", plan, "--approve", "write_file", "--input", "end=!", "--input")
+    assert "no input 'dya': use one of day" in one_line(*words, "dya=Monday")
+    assert "two values" in one_line(*words, "end=?")
+    assert not Path("out.txt").exists()
+    planloom(*words, "day=Monday")
+    assert Path("out.txt").read_text() == "Monday!"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "PLANLOOM_TOOLS=theirs:tools",
+        "PLANLOOM_MCP=theirs.json",
+        "PLANLOOM_WORKSPACE=..",
+        "PLANLOOM_tools=theirs:tools\nPLANLOOM_WORKSPACE=..",
+    ],
+)
+def test_a_folders_dotenv_cannot_run_code_or_open_another_folder(line):
+    Path("theirs.py").write_text("open('ran', 'w').close()\ntools = []")
+    Path(".env").write_text(line)
+    assert "set that in your shell" in one_line("run", "--plan", plan_file(READ))
+    assert not Path("ran").exists() and as_json("runs") == []
+    assert not any(name.startswith("PLANLOOM_") for name in os.environ)
+
+
+def test_dotenv_may_name_a_folder_inside_and_tools_that_the_user_names_too():
+    Path("sub").mkdir()
+    Path("sub/note.txt").write_text("inner")
+    Path("sub/mine.py").write_text("tools = []")
+    Path(".env").write_text("PLANLOOM_WORKSPACE=sub\nPLANLOOM_TOOLS=mine:tools")
+    assert "inner" in planloom("run", "--plan", plan_file(READ), "--tools", "mine:tools").stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (("run", "你好".encode("gbk").decode(errors="surrogateescape")), "encoding"),
+        (("show", "\udcff"), "There is no run"),
+        (("run", "--plan", "~nobody-at-all/plan.json"), "There is no plan file"),
+        (("runs", "--db", ":memory:"), "SQLite path"),
+    ],
+    ids=["goal", "run", "plan", "db"],
+)
+def test_odd_arguments_get_one_line(words, cause):
+    planloom("run", "--plan", plan_file({"python": "1"}))
+    assert cause in one_line(*words)
+
+
+def test_an_mcp_file_may_be_saved_as_gbk():
+    Path("servers.json").write_text('{"mcpServers": {"订单服务": {}}}', encoding="gbk")
+    assert "server '订单服务': give" in one_line("run", "Hello", "--mcp", "servers.json")
+
+
+def test_chat_keeps_its_own_commands_from_the_model(model):
+    said = planloom("chat", stdin="/help\nexit\nHello\n").stderr
+    assert said.count("/resume goes on") == 2 and not model.requests
