@@ -18,6 +18,7 @@ from planloom.tools.workspace import MAX_FILE, refuse_keys
 MAX_CELLS = 5_000_000
 _SAMPLE = 50  # rows that decide the delimiter and the header
 _FILLER = frozenset({"", "-", "---", "```"})
+_A_VALUE = re.compile(r"^[-(]?\d|^N/?A$|^-$", re.IGNORECASE)
 _TOTAL = re.compile(
     r"(?i)((grand )?totals?|totale?|sum|summe|gesamt|合计|总计|合計|總計|итого)[:：]?"
 )
@@ -57,6 +58,11 @@ def table_rows(
                 )
             cells[:] = (cells + [""] * width)[:width]
     cells_by_row = [cells for _, cells in body]
+    if header_row is None and "" in header[1:] and _is_second_header(cells_by_row):
+        raise ToolException(
+            f"{name} seems to have a header of two rows: pass header_row={body[0][0]} to use the "
+            "lower one, or the upper one's number if the lower is data."
+        )
     if header_row is None and _is_units_row(cells_by_row):
         units = zip(header, cells_by_row.pop(0), strict=True)
         header = [f"{key} ({unit.strip('()[]')})" if unit else key for key, unit in units]
@@ -72,16 +78,23 @@ def table_rows(
     return records(cells_by_row[:-1]) if _ends_in_total(table) else table
 
 
+def _names_numbers(rows: list[list[Any]], column: int) -> bool:
+    """Whether the first row has a word in this column, and those below it only numbers."""
+    below = {is_number(str(row[column])) for row in rows[1:_SAMPLE] if row[column] != ""}
+    return below == {True} and not _A_VALUE.search(str(rows[0][column]))
+
+
 def _is_units_row(rows: list[list[Any]]) -> bool:
     """Whether the first row holds only words above columns of numbers, such as kg and EUR."""
     if len(rows) < 3 or rows[0][0] != "":
         return False
-    return all(
-        not re.search(r"^[-(]?\d|^N/?A$|^-$", str(cell), re.IGNORECASE)
-        and {is_number(str(row[i])) for row in rows[1:_SAMPLE] if row[i] != ""} == {True}
-        for i, cell in enumerate(rows[0])
-        if cell != ""
-    )
+    return all(_names_numbers(rows, i) for i, cell in enumerate(rows[0]) if cell != "")
+
+
+def _is_second_header(rows: list[list[Any]]) -> bool:
+    if len(rows) < 2 or any(cell == "" or is_number(str(cell)) for cell in rows[0]):
+        return False
+    return any(_names_numbers(rows, i) for i in range(len(rows[0])))
 
 
 def _ends_in_total(table: list[dict[str, Any]]) -> bool:

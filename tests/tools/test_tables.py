@@ -142,3 +142,11 @@ def test_whatever_a_csv_writer_saves_reads_back(table):
         writer.writeheader()
         writer.writerows(rows)
         assert table(saved.getvalue()) == rows, saved.getvalue()
+
+
+def test_a_header_of_two_rows_is_not_read_as_a_row_of_data(files, put):
+    put("t.csv", b"Details,,Values\norder,name,total\nA1,Li,12.5\nA2,Wu,30\n")
+    with pytest.raises(ToolException, match="two rows: pass header_row=2"):
+        files.read_table(path="t.csv")
+    rows = files.read_table(path="t.csv", header_row=2)
+    assert rows[0] == {"order": "A1", "name": "Li", "total": 12.5}
