@@ -32,7 +32,9 @@ class Books:
                 self.spend(record.get("who", ()), "tool_calls", 1)
         for record in replies:
             self._count_reply(record)
-        self._origin = time.monotonic() - max((r["end"] for r in calls + replies), default=0)
+        records = [*calls, *replies, *(record for _, record in journal.under("step/"))]
+        moments = (record.get("end", record.get("start", 0)) for record in records)
+        self._origin = time.monotonic() - max(moments, default=0)
 
     def clock(self) -> float:
         """Seconds of work in this turn. It stands still between runs."""

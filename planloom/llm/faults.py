@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from langchain_core import exceptions
 
 from planloom.errors import ModelError
+from planloom.llm.providers import NO_KEY
 from planloom.plan.values import preview
 
 _OVERFLOW = re.compile(
@@ -65,11 +66,13 @@ def explain(error: Exception, model: Any) -> ModelError:
     body = getattr(error, "body", None)
     said = str((isinstance(body, dict) and body.get("message")) or error) or type(error).__name__
     if secret := getattr(getattr(model, "openai_api_key", None), "get_secret_value", None):
-        said = said.replace(secret(), "***") if len(secret()) > 4 else said
+        said = said.replace(secret(), "***") if secret() != NO_KEY else said
     said = preview(_KEY.sub("***", " ".join(said.split())), 200)
     status = _status(error)
     if status == 402 or _NO_QUOTA.search(_all_of(error)):
         cause, remedy = "has no quota left", "add credit or use another key"
+    elif status in (401, 403) and secret and secret() == NO_KEY:
+        cause, remedy = "needs an API key, and none is set", "set OPENAI_API_KEY"
     elif status in (401, 403):
         cause, remedy = (
             "refused the API key",

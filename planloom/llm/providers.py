@@ -23,6 +23,7 @@ _OTHERS = (
     *("anthropic", "google_genai", "google_vertexai", "bedrock", "bedrock_converse", "groq"),
     *("mistralai", "cohere", "fireworks", "together", "xai", "azure_openai"),
 )
+NO_KEY = "none"  # the client insists on a key, and local servers ignore it
 _AZURE_HOSTS = (".openai.azure.com", ".services.ai.azure.com", ".cognitiveservices.azure.com")
 
 
@@ -63,7 +64,7 @@ def chat_model(
     defaults: dict[str, Any]
     defaults = {"use_responses_api": False, "stream_chunk_timeout": None, "max_retries": 0}
     return ChatOpenAI(
-        model=model, base_url=parts.geturl(), api_key=SecretStr(key or "none"), **defaults | options
+        model=model, base_url=parts.geturl(), api_key=SecretStr(key or NO_KEY), **defaults | options
     )
 
 

@@ -97,10 +97,12 @@ def _tidy(template: str, values: dict[str, Any]) -> str:
 
     def show(value: Any) -> str:
         text = for_people(value, chinese)
-        # A block ends its sentence, so the full stop after it goes.
-        return text + "\0" if not isinstance(value, str) and text.endswith("\n\n") else text
+        # A list or table becomes a paragraph of its own, with no full stop after it.
+        block = not isinstance(value, str) and text.endswith("\n\n")
+        return f"\0{text.strip()}\0" if block else text
 
-    return re.sub(r"\0[.。]?\s*", "", write(template, values, show)).strip()
+    parts = re.split(r"\0[.。]?", write(template, values, show))
+    return sections(*(part.strip() for part in parts))
 
 
 def by_code(run: Run) -> str:
@@ -146,7 +148,10 @@ async def by_model(run: Run, outcome: Outcome, may_send_back: bool, speaker: Spe
     )
     goal = f"{run.today}\nGoal: {run.turn['goal']}"
     room -= size_of([*conversation(system, goal, closing), *earlier])
-    first, last = conversation(system, goal, await account(run, room, whole=True), closing)
+    parts = [goal, await account(run, room, whole=True)]
+    if run.settings.small_model:  # it answers whatever it has read last
+        parts = [parts[1], run.turn["goal"]]
+    first, last = conversation(system, *parts, closing)
     messages = [first, *earlier, last]
 
     def read(text: str) -> str:

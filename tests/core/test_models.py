@@ -103,6 +103,11 @@ def test_a_fault_to_mend_is_raised_at_once_and_the_thread_resumes(refusal, cause
     assert not any(KEY.encode() in file.read_bytes() for file in tmp_path.iterdir())
 
 
+def test_an_endpoint_that_wants_a_key_says_that_none_is_set():
+    with Endpoint(Refusal(401)) as endpoint, pytest.raises(ModelError, match="none is set"):
+        create_plan_agent(chat_model("m", base_url=endpoint.url)).invoke(say())
+
+
 def test_an_endpoint_that_is_down_is_named():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

@@ -103,8 +103,8 @@ def test_literal_arguments_are_taken_as_written(shop):
         (["a", "b"], "Got: a, b."),
         ([], "Got: none."),
         (0.1 + 0.2, "Got: 0.3."),
-        ({"a": [1, 2], "b": True}, "Got: \n\n- a: 1, 2\n- b: yes"),
-        ([{"x": 1, "y": "p|q"}], "Got: \n\n| x | y |\n| --- | --- |\n| 1 | p\\|q |"),
+        ({"a": [1, 2], "b": True}, "Got:\n\n- a: 1, 2\n- b: yes"),
+        ([{"x": 1, "y": "p|q"}], "Got:\n\n| x | y |\n| --- | --- |\n| 1 | p\\|q |"),
     ],
 )
 def test_an_answer_is_written_for_people(value, expected):
