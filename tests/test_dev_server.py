@@ -120,9 +120,9 @@ def test_a_goal_goes_through_an_approval_to_an_answer(server):
     assert (server.folder / "copy.txt").read_text() == "The code is 4417"
 
 
-def test_a_refused_key_is_explained_to_the_client(server):
+def test_a_missing_key_is_explained_to_the_client(server):
     server.model.replies.append(Refusal(401))
-    with pytest.raises(Exception, match="refused the API key"):
+    with pytest.raises(Exception, match="needs an API key, and none is set"):
         server.client.runs.wait(None, "agent", input={"messages": [("user", "Hello")]})
 
 
