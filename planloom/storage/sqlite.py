@@ -64,7 +64,7 @@ def _connect(path: Path) -> sqlite3.Connection:
             ignore.write_text("*\n")
         with contextlib.suppress(FileExistsError):
             path.touch(0o600, exist_ok=False)  # it will hold whatever the tools read
-        connection = sqlite3.connect(path, _BUSY_SECONDS, check_same_thread=False)
+        connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, check_same_thread=False)
         if connection.execute("PRAGMA journal_mode").fetchone()[0] != "wal":
             # SQLite does not wait for its turn here, so two first uses at once would fail.
             with alone(path):

@@ -32,7 +32,9 @@ def open_store(location: str) -> Iterator[BaseStore]:
                 store.setup()
             yield store
         return
-    connection = sqlite3.connect(location, 30, check_same_thread=False, isolation_level=None)
+    connection = sqlite3.connect(
+        location, timeout=30, check_same_thread=False, isolation_level=None
+    )
     with contextlib.closing(connection):
         local = _SqliteStore(connection)
         # Its migrations fail when two processes run them at once.
