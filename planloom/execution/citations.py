@@ -65,7 +65,7 @@ _indexes: weakref.WeakKeyDictionary[Run, _Index] = weakref.WeakKeyDictionary()
 
 def expected(run: Run) -> bool:
     """Whether the answer may have citations, and so cannot be streamed unchecked."""
-    called = {*run.books.results, *run.memory.get("called", ())}
+    called = run.called
     return any(tool.source and tool.name in called for tool in run.tools.values())
 
 

@@ -228,7 +228,7 @@ class _Seen:
         self._run = run.root
 
     def called(self, *tools: str) -> bool:
-        return not {*self._run.books.results, *self._run.memory.get("called", ())}.isdisjoint(tools)
+        return not self._run.called.isdisjoint(tools)
 
     def user_texts(self) -> list[str]:
         run = self._run

@@ -66,6 +66,11 @@ def has_value(entry: Entry) -> bool:
     return entry["status"] in (*FINISHED, "partial")
 
 
+def is_open(entry: Entry) -> bool:
+    """Whether the step is still this plan's to finish."""
+    return entry["status"] not in FINISHED and not entry.get("kept")
+
+
 def progress(journal: Journal, entries: list[Entry]) -> list[Entry]:
     """The steps as the journal has them, which is ahead of state while the executor works."""
     done: dict[str, set[str]] = {}

@@ -144,6 +144,15 @@ class Run:
     def under_review(self) -> bool:
         return self.settings.review_plan and not self.sub
 
+    @property
+    def called(self) -> set[str]:
+        """The tools that the thread has called with success."""
+        return {*self.books.results, *self.root.memory.get("called", ())}
+
+    def new_key(self, entry: Entry) -> str:
+        """A place in the journal that holds none of the step's earlier results."""
+        return f"{self.epoch}+{entry['id']}"
+
     def values(self) -> dict[str, Any]:
         """The results so far, by step id."""
         return {e["id"]: value_of(self.journal, e) for e in self.steps if has_value(e)}
@@ -231,4 +240,4 @@ def _whole(entry: Entry, run: Run) -> Entry:
     """A copy to work on. A step added through `update_state` gets its progress fields here."""
     if "key" in entry:
         return dict(entry)
-    return {"status": "pending", "plan": run.plan_id, "key": f"{run.epoch}+{entry['id']}"} | entry
+    return {"status": "pending", "plan": run.plan_id, "key": run.new_key(entry)} | entry

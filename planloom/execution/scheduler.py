@@ -10,13 +10,13 @@ from planloom.execution.items import Attempt, Work
 from planloom.execution.jobs import Job, summary
 from planloom.execution.questions import Question
 from planloom.execution.reporting import Reporter
-from planloom.execution.results import combine, items_of
+from planloom.execution.results import combine, is_open, items_of
 from planloom.execution.run import Run
 from planloom.plan.order import Order, may_write
 from planloom.plan.sandbox import Sandbox
 from planloom.plan.schema import Step
 from planloom.plan.values import fingerprint, preview
-from planloom.state import FINISHED, Entry
+from planloom.state import Entry
 
 
 class Scheduler:
@@ -36,7 +36,7 @@ class Scheduler:
     def add(self, entry: Entry) -> None:
         step = Step.read(entry)
         job = self.jobs[step.id] = Job(entry, step, len(self.jobs), may_write(step, self.run.tools))
-        if entry["status"] in FINISHED or entry.get("kept"):
+        if not is_open(entry):
             job.items, job.many = items_of(self.run.journal, entry), "items" in entry
             job.arrived = list(range(len(job.items)))
             job.settle()

@@ -7,13 +7,14 @@ from langgraph.types import interrupt
 
 from planloom.errors import PlanError
 from planloom.execution.questions import Question
+from planloom.execution.results import is_open
 from planloom.execution.run import Run
 from planloom.plan.schema import Plan, Step
 from planloom.plan.values import as_text, compact, fingerprint
 from planloom.reasoning.decisions import Reply, UnclearError, read_reply
 from planloom.reasoning.planning import Proposal, record
 from planloom.reasoning.vetting import vet
-from planloom.state import FINISHED, Node
+from planloom.state import Node
 
 
 async def approval(run: Run) -> Node:
@@ -67,7 +68,7 @@ async def _question(run: Run, question: str) -> Node:
 
 
 async def _review(run: Run) -> Node:
-    steps = [Step.read(e) for e in run.steps if e["status"] not in FINISHED and not e.get("kept")]
+    steps = [Step.read(e) for e in run.steps if is_open(e)]
     shown = {**run.plan, "steps": [{"id": step.id, **step.dump()} for step in steps]}
 
     async def take(value: Any) -> Node:

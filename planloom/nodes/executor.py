@@ -1,10 +1,11 @@
 """Run every step that can run."""
 
+from planloom.execution.results import is_open
 from planloom.execution.run import Run
 from planloom.execution.scheduler import Scheduler
 from planloom.reasoning.oversight import check_due_at
 from planloom.reasoning.remedies import needs_remedy
-from planloom.state import FINISHED, Node
+from planloom.state import Node
 
 
 async def executor(run: Run) -> Node:
@@ -41,6 +42,5 @@ def _notice_fork(run: Run) -> None:
     if first is None:
         run.journal.note(key, {"epoch": run.epoch})
     elif first["epoch"] != run.epoch:
-        for entry in run.steps:
-            if entry["status"] not in FINISHED and not entry.get("kept"):
-                entry["key"] = f"{run.epoch}+{entry['id']}"
+        for entry in filter(is_open, run.steps):
+            entry["key"] = run.new_key(entry)

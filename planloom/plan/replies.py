@@ -4,6 +4,8 @@ import json
 import re
 from typing import Any
 
+from planloom.plan.values import as_text
+
 _decoder = json.JSONDecoder(strict=False)  # models put real line breaks in strings
 _STEPS = re.compile(r'"steps"\s*:\s*\[')
 _STRUCTURE = re.compile(r'["\\{}\[\]]')
@@ -29,6 +31,11 @@ def has_steps(plan: Any) -> bool:
     return isinstance(steps, list) and any(
         isinstance(s, dict) and s.keys() & _STEP_KEYS for s in steps
     )
+
+
+def texts_of(value: Any) -> list[str]:
+    """A field that should be a list of texts, where a model may have written just one."""
+    return [as_text(each) for each in (value if isinstance(value, list) else [value]) if each]
 
 
 def tools_named(text: str) -> list[str]:

@@ -11,6 +11,7 @@ from langgraph.pregel._messages import StreamMessagesHandler
 from planloom.execution import citations
 from planloom.execution.asking import ask, ask_until, conversation
 from planloom.execution.failures import StepError
+from planloom.execution.results import items_of
 from planloom.execution.run import Run
 from planloom.llm.client import Listener
 from planloom.llm.prompting import data, prompt, sections
@@ -18,7 +19,7 @@ from planloom.llm.structured import instruction
 from planloom.llm.tokens import clip, size_of
 from planloom.plan.expressions import ExpressionError
 from planloom.plan.order import may_write
-from planloom.plan.replies import read_json
+from planloom.plan.replies import read_json, texts_of
 from planloom.plan.sandbox import Sandbox
 from planloom.plan.schema import Step
 from planloom.plan.templates import holes, write
@@ -69,7 +70,7 @@ def has_writer(run: Run) -> bool:
 async def from_template(run: Run, outcome: Outcome) -> str | None:
     """The plan's own answer, if nothing is in question."""
     template = run.plan.get("answer")
-    if not template or outcome["status"] != "done" or (run.plan.get("open") and run.turn["answer"]):
+    if not template or outcome["status"] != "done":
         return None
     for entry in run.steps:
         unchecked = (
@@ -77,8 +78,8 @@ async def from_template(run: Run, outcome: Outcome) -> str | None:
         )
         if entry["status"] != "done" or entry.get("items") == 0 or unchecked:
             return None
-        if None in (run.journal[f"step/{entry['key']}"]["items"]):
-            return None  # an item was skipped
+        if any(item.status == "skipped" for item in items_of(run.journal, entry)):
+            return None
     sandbox, results = Sandbox(run.turn["started"], run.turn["id"]), run.values()
     try:
         values = {
@@ -160,9 +161,8 @@ async def by_model(run: Run, outcome: Outcome, may_send_back: bool, speaker: Spe
             if isinstance(reply, dict) and reply.keys() == {"missing"}:
                 raise MissingError(str(reply["missing"]))
             if isinstance(reply, dict) and reply.keys() == {"unmet", "answer"}:
-                unmet = reply["unmet"] if isinstance(reply["unmet"], list) else [reply["unmet"]]
                 # Where code has named the shortfalls, the model's words would only repeat them.
-                run.turn["unmet"] += [] if outcome["unmet"] else map(as_text, filter(None, unmet))
+                run.turn["unmet"] += [] if outcome["unmet"] else texts_of(reply["unmet"])
                 text = as_text(reply["answer"])
         if form:
             form.read(text)

@@ -51,7 +51,7 @@ async def false_claim(run: Run) -> str | None:
 
 def _claimed_action(run: Run, answer: str) -> str | None:
     """The words that claim an action, if the thread has made no write at all."""
-    called = {*run.books.results, *run.root.memory.get("called", ())}
+    called = run.called
     writers = [tool for tool in run.agent.tools.values() if tool.writes]
     if any(tool.name in called for tool in writers) or any(a.status == "done" for a in run.ledger):
         return None

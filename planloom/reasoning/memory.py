@@ -37,7 +37,7 @@ def keep_findings(run: Run) -> None:
     }
     run.memory["findings"] = [each for each in findings if each["turn"] in turns][-_FINDINGS:]
     run.memory["shapes"] = dict(list((run.memory.get("shapes", {}) | seen).items())[-_SHAPES:])
-    run.memory["called"] = sorted({*run.memory.get("called", ()), *run.books.results})
+    run.memory["called"] = sorted(run.called)
 
 
 def namespace(user_id: str) -> tuple[str, ...]:

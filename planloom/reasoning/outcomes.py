@@ -5,12 +5,12 @@ from typing import Any
 
 from planloom.execution.failures import DECLINED, OWN_FAULTS
 from planloom.execution.ledger import Action
-from planloom.execution.results import has_value, items_of
+from planloom.execution.results import has_value, is_open, items_of
 from planloom.execution.run import Run
 from planloom.plan.order import may_write
 from planloom.plan.schema import Step
 from planloom.plan.values import compact
-from planloom.state import FINISHED, Entry, Outcome, Revision, Write
+from planloom.state import Entry, Outcome, Revision, Write
 from planloom.storage.journal import Record
 
 _LISTED = 50
@@ -73,14 +73,14 @@ def _left_behind(run: Run) -> Iterator[Entry]:
     for revision in revisions:
         for entry in revision["steps"]:
             withdrawn = revision["reason"] == "feedback" and entry.get("failure") not in OWN_FAULTS
-            if entry["status"] in FINISHED or entry.get("kept") or withdrawn:
+            if withdrawn or not is_open(entry):
                 continue
             if not _made_up_for(run, entry, revision, calls):
                 yield entry
 
 
 def unmet_work(run: Run) -> list[str]:
-    entries = [e for e in run.steps if e["status"] not in FINISHED and not e.get("kept")]
+    entries = list(filter(is_open, run.steps))
     entries += _left_behind(run)
     entries.sort(key=lambda entry: entry.get("failure") == "blocked")
     unmet = [*map(_shortfall, entries), *run.plan.get("unmet", ())]

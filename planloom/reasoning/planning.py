@@ -6,17 +6,17 @@ from typing import Any
 from planloom.errors import PlanError
 from planloom.execution.asking import ask_until
 from planloom.execution.failures import OWN_FAULTS
-from planloom.execution.results import has_value
+from planloom.execution.results import has_value, is_open
 from planloom.execution.run import Run
 from planloom.execution.turns import kept_steps, plan_state
 from planloom.llm import small
-from planloom.plan.replies import has_steps, read_planner, tools_named
+from planloom.plan.replies import has_steps, read_planner, texts_of, tools_named
 from planloom.plan.schema import Plan, Step
 from planloom.plan.values import as_text, compact, preview
 from planloom.reasoning.briefing import brief
 from planloom.reasoning.early import EarlyStart
 from planloom.reasoning.vetting import critique, doubts, vet
-from planloom.state import FINISHED, Entry, Revision
+from planloom.state import Entry, Revision
 
 
 @dataclass
@@ -91,14 +91,13 @@ def _read(run: Run, text: str) -> Proposal:
         if run.sub:
             raise PlanError("nobody can answer a question here: plan, or reply with `unmet`")
         return Proposal(text, question=as_text(data["ask"]))
-    unmet = data.get("unmet") or []
+    unmet = texts_of(data.get("unmet"))
     answer = as_text(data["answer"]) if data.get("answer") not in (None, "") else None
     if answer and "{{" in answer:  # a template over results that are already there
         run.plan["answer"], answer = answer, None
     if not (answer or unmet or run.steps):
         raise PlanError("it has no steps: give some, or answer in plain text")
-    listed = unmet if isinstance(unmet, list) else [unmet]
-    return Proposal(text, answer=answer, unmet=[as_text(each) for each in listed])
+    return Proposal(text, answer=answer, unmet=unmet)
 
 
 def _is_structured_answer(run: Run, text: str, data: dict[str, Any]) -> bool:
@@ -115,7 +114,7 @@ def record(run: Run, proposal: Proposal) -> None:
     """Add the proposal to the turn's history, and put its plan in place."""
     history, plan = run.turn["history"], proposal.plan
     note = history[-1]["note"] if history else None
-    unfinished = [e for e in run.steps if e["status"] not in FINISHED and not e.get("kept")]
+    unfinished = list(filter(is_open, run.steps))
     if note and run.steps and (plan or note["reason"] == "message"):
         if note["reason"] != "round" or unfinished:
             _revise(run, plan or Plan(steps=[]), unfinished)

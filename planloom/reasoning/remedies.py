@@ -190,7 +190,7 @@ def _redo(run: Run, target: Entry, why: str) -> None:
             run.ledger.note(action)
     drafts = [Item("failed", item.result, "check", why) for item in items_of(run.journal, target)]
     for entry in redone:
-        entry["key"] = f"{run.epoch}+{entry['id']}"
+        entry["key"] = run.new_key(entry)
         _reopen(entry)
     told = {"items": [draft.dump() for draft in drafts], "progress": {"status": "pending"}}
     run.journal.note(step_key(target), told)
