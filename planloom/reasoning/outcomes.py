@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from planloom.execution.failures import DECLINED, OWN_FAULTS
+from planloom.execution.failures import DECLINED, OWN_FAULTS, BudgetError
 from planloom.execution.ledger import Action
 from planloom.execution.results import has_value, is_open, items_of
 from planloom.execution.run import Run
@@ -102,6 +102,8 @@ def outcome_of(run: Run) -> Outcome:
         unmet = [*run.plan.get("todo", ())] or [stop]
     if len(unmet) > _LISTED:
         unmet[_LISTED:] = [f"and {len(unmet) - _LISTED} more"]
+    if unmet and 0 < run.settings.max_replans <= run.turn["replans"]:
+        unmet.append(str(BudgetError("max_replans", run.settings.max_replans)))
     status: Any = "done"
     if unmet:
         held = any(e["status"] in ("waiting", "rejected") for e in run.steps)

@@ -385,6 +385,47 @@ def test_a_spent_budget_is_a_partial_answer_that_names_it(shop, budget):
     assert not {"pending", "running"} & set(statuses(state).values())
 
 
+def test_spent_replans_are_named(shop):
+    plans = plan(IDS, order("y")), plan(order("z"))
+    graph, _ = agent(shop.tools, *plans, "So.", critic=[OK, OK], max_replans=1)
+    assert "max_replans=1 is spent" in answer(graph.invoke(say()))
+
+
+@pytest.mark.parametrize(
+    ("steps", "options", "told"),
+    [
+        (
+            [IDS, *({"think": f"On {{{{ids}}}}, {n}"} for n in range(13))],
+            {},
+            "think steps are too fine",
+        ),
+        ([order("a", f"o{n}") for n in range(101)], {}, "like steps are too fine"),
+        ([IDS, order("a"), order("b", "o2")], {"max_steps": 2}, "over the limit of 2"),
+    ],
+)
+def test_a_plan_that_is_too_fine_or_too_long_goes_back(shop, steps, options, told):
+    graph, model = agent(shop.tools, plan(*steps), plan(IDS, answer="Coarse."), **options)
+    assert answer(graph.invoke(say())) == "Coarse." and told in model.prompts[1]
+
+
+def test_half_the_time_allowed_brings_a_goal_check(shop):
+    def slow() -> int:
+        time.sleep(1.6)
+        return 1
+
+    judge = ScriptedModel({"ok": False, "reason": "it went beyond the goal"})
+    made = plan(step("s", "slow"), refund("a", "{{s}}"))
+    graph, _ = agent(
+        [read_only(slow), *shop.tools],
+        made,
+        respond=["So."],
+        goal_check=judge,
+        max_seconds=3,
+        max_replans=0,
+    )
+    assert "beyond the goal" in graph.invoke(say())["outcome"]["reason"] and shop.refunds == []
+
+
 def test_a_budget_is_kept_across_a_pause(shop):
     graph, _ = agent(shop.tools, saved=True, interrupt_on={"refund": True})
     graph.invoke(given(IDS, ORDERS, REFUNDS), THREAD, context={"max_tool_calls": 5})

@@ -76,6 +76,17 @@ def test_each_provider_gets_its_own_url_and_key(monkeypatch, name, variables, ur
     assert model.model_name == name.split(":", 1)[-1]
 
 
+def test_azure_is_reached_through_its_v1_api(monkeypatch):
+    with Endpoint("Hi.") as endpoint:
+        monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", endpoint.url.removesuffix("/v1"))
+        monkeypatch.setenv("AZURE_OPENAI_API_KEY", KEY)
+        assert answer(create_plan_agent("azure:mine").invoke(say())) == "Hi."
+    assert (endpoint.paths, endpoint.requests[0]["model"]) == (
+        ["/openai/v1/chat/completions"],
+        "mine",
+    )
+
+
 def test_no_key_is_named_when_a_model_is_first_needed(shop):
     graph = create_plan_agent("gpt-6-luna", shop.tools)
     assert status(graph.invoke(given(IDS))) == "done"
