@@ -10,7 +10,7 @@ from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
 
-from planloom.tools.schemas import type_text
+from planloom.calls.schemas import type_text
 
 SETS = ("bfcl", "fanoutqa", "mathqa", "asynchow")
 

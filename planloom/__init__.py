@@ -13,13 +13,13 @@ from planloom.errors import (
 )
 
 if TYPE_CHECKING:
+    from planloom.calls.adapter import idempotency_key
     from planloom.execution.agent import Checks
     from planloom.graphs.factory import create_plan_agent
+    from planloom.hints import declare, idempotent, read_only
     from planloom.llm.providers import chat_model
     from planloom.plan.schema import Plan, Step
     from planloom.settings import Settings
-    from planloom.tools.adapter import idempotency_key
-    from planloom.tools.hints import declare, idempotent, read_only
 
 # Imported on first use: LangChain takes most of a second, which `planloom --help` must not pay.
 _HOMES = {
@@ -29,10 +29,10 @@ _HOMES = {
     "Step": "plan.schema",
     "chat_model": "llm.providers",
     "create_plan_agent": "graphs.factory",
-    "declare": "tools.hints",
-    "idempotency_key": "tools.adapter",
-    "idempotent": "tools.hints",
-    "read_only": "tools.hints",
+    "declare": "hints",
+    "idempotency_key": "calls.adapter",
+    "idempotent": "hints",
+    "read_only": "hints",
 }
 
 __all__ = [

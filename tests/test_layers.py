@@ -5,7 +5,7 @@ import planloom
 
 LAYERS = [
     {"plan"},
-    {"llm", "tools", "storage"},
+    {"llm", "tools", "storage", "calls"},
     {"execution"},
     {"reasoning"},
     {"nodes"},

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from planloom.calls.adapter import Tool
+from planloom.calls.tool_errors import describe
 from planloom.concurrency import in_thread
 from planloom.llm.client import Models
 from planloom.llm.structured import Format
 from planloom.settings import Settings
 from planloom.state import Node
 from planloom.storage.savers import Location
-from planloom.tools.adapter import Tool
-from planloom.tools.failures import describe
 
 if TYPE_CHECKING:
     from planloom.execution.run import Run

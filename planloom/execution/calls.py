@@ -12,6 +12,7 @@ from langchain_core.tools import ToolException
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
+from planloom.calls.tool_errors import describe, error_in, may_pass
 from planloom.execution import questions
 from planloom.execution.failures import HaltedError, Kind, StepError
 from planloom.execution.ledger import Action
@@ -19,7 +20,6 @@ from planloom.execution.questions import Call, Decisions, Slot
 from planloom.execution.run import Run
 from planloom.plan.values import brief, plain
 from planloom.storage.journal import Record
-from planloom.tools.failures import describe, error_in, may_pass
 
 _LONGEST_DELAY = 30
 _NO_VALUE: Any = object()

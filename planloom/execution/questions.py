@@ -8,6 +8,8 @@ from typing import Any, ClassVar, Literal, TypedDict
 from langchain_core.messages import ToolCall
 from langgraph.prebuilt.tool_node import ToolCallRequest, ToolRuntime
 
+from planloom.calls.adapter import Tool
+from planloom.calls.tool_errors import describe
 from planloom.concurrency import in_thread
 from planloom.execution.failures import StepError
 from planloom.execution.ledger import Action, Owner
@@ -16,8 +18,6 @@ from planloom.llm.prompting import sections
 from planloom.plan.values import brief, compact, fingerprint, plain
 from planloom.settings import Settings
 from planloom.storage.journal import Record
-from planloom.tools.adapter import Tool
-from planloom.tools.failures import describe
 
 
 class Question(TypedDict):

@@ -12,6 +12,7 @@ from langchain_core.runnables.config import merge_configs
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.runtime import Runtime
 
+from planloom.calls.adapter import Tool
 from planloom.execution.books import Books
 from planloom.execution.failures import BudgetError, HaltedError
 from planloom.execution.ledger import ByOwner, Owner
@@ -22,7 +23,6 @@ from planloom.llm.structured import Format
 from planloom.plan.validation import Rules
 from planloom.state import Entry, Node, Reason, State, Update
 from planloom.storage.journal import Journal
-from planloom.tools.adapter import Tool
 
 
 @dataclass(frozen=True)

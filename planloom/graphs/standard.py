@@ -15,11 +15,11 @@ from planloom.errors import UsageError
 from planloom.execution.agent import Checks
 from planloom.graphs.compiled import PlanGraph
 from planloom.graphs.factory import create_plan_agent
+from planloom.hints import as_tool
 from planloom.settings import read
 from planloom.storage.savers import Saver
 from planloom.tools.command import command_tools
 from planloom.tools.files import file_tools
-from planloom.tools.hints import as_tool
 from planloom.tools.mcp import mcp_tools
 from planloom.tools.web import web_tools
 from planloom.tools.workspace import Workspace

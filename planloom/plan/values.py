@@ -27,6 +27,16 @@ def compact(value: Any) -> str:
     return _encode(value)
 
 
+def dumps(value: Any) -> str:
+    """A value as the journal stores it."""
+    text = compact(value)
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def loads(text: str) -> Any:
+    return json.loads(text)
+
+
 def plain(value: Any) -> Any:
     """A copy of the value as it will read back from the journal. Raises ValueError if it can't."""
     try:

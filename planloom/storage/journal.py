@@ -17,11 +17,10 @@ A worker's job has a scope of its own, with the keys `request`, `tries` and `end
 """
 
 import asyncio
-import json
 from collections.abc import Iterator
 from typing import Any
 
-from planloom.plan.values import compact
+from planloom.plan.values import dumps, loads
 from planloom.storage.database import Database, busy, damaged
 
 Record = dict[str, Any]
@@ -45,7 +44,7 @@ class Journal:
             def read() -> dict[str, Record]:
                 rows = database.backend.load(self._thread, self.scope)
                 try:
-                    return {key: json.loads(value) for key, value in rows}
+                    return {key: loads(value) for key, value in rows}
                 except ValueError:
                     raise damaged(self._thread, "its journal cannot be read") from None
 
@@ -91,7 +90,7 @@ class Journal:
         unsaved, self._unsaved, self._timer = self._unsaved, {}, None
         if self._database and unsaved and not self._broken:
             rows = [
-                (self._thread, self.scope, key, claim if key == claimed else 0, encode(record))
+                (self._thread, self.scope, key, claim if key == claimed else 0, dumps(record))
                 for key, record in unsaved.items()
             ]
             self._last = asyncio.wrap_future(self._database.write(rows))
@@ -109,8 +108,3 @@ class Journal:
             self._saved(last)
         if self._broken:
             raise self._broken
-
-
-def encode(record: Record) -> str:
-    text = compact(record)
-    return text if text.isascii() else text.encode(errors="replace").decode()

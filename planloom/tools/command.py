@@ -13,7 +13,7 @@ from typing import Any
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
 from typing_extensions import TypedDict
 
-from planloom.tools.hints import Seen, declare
+from planloom.hints import Seen, declare
 from planloom.tools.workspace import StrPath, Workspace
 
 MAX_SECONDS = 3600

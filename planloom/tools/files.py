@@ -8,8 +8,8 @@ from langchain_core.tools import BaseTool, ToolException
 from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 
+from planloom.hints import Seen, declare, idempotent, read_only
 from planloom.tools import writing
-from planloom.tools.hints import Seen, declare, idempotent, read_only
 from planloom.tools.search import Matches, find_files, find_lines
 from planloom.tools.tables import table_rows
 from planloom.tools.workspace import StrPath, Workspace, read_bytes, read_text

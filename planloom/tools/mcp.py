@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from langchain_core.tools import BaseTool
 
 from planloom.errors import UsageError
-from planloom.tools.hints import Hints, Seen
+from planloom.hints import Hints, Seen
 from planloom.tools.workspace import StrPath
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.tools import BaseTool, ToolException
 from typing_extensions import TypedDict
 
-from planloom.tools.hints import Seen, read_only
+from planloom.hints import Seen, read_only
 
 MAX_RESULTS = 50
 MAX_UNASKED_QUERY = 200

@@ -10,10 +10,10 @@ from procrastinate import App, SyncPsycopgConnector
 
 from planloom.errors import UsageError
 from planloom.plan.schema import Plan
-from planloom.plan.values import plain
+from planloom.plan.values import dumps, plain
 from planloom.settings import Settings, read
 from planloom.storage import postgres
-from planloom.storage.journal import Record, encode
+from planloom.storage.journal import Record
 from planloom.workers.jobs import DELETED, QUEUE, TASK, Job, Request, errors, set_up
 
 _INSERT = "INSERT INTO planloom_journal VALUES (%s, %s, 'request', 0, %s)"
@@ -101,7 +101,7 @@ class Queue:
         if not thread or not thread.isprintable() or len(thread) > 200:
             raise UsageError("A thread's id must be 1 to 200 printable characters: choose another.")
         try:
-            record = encode(plain(request))
+            record = dumps(plain(request))
         except ValueError as error:
             raise UsageError(f"The job cannot be stored: {error}.") from None
         scope = f"job/{uuid.uuid4().hex}"

@@ -17,11 +17,11 @@ from langchain_core.tools.base import get_all_basemodel_annotations
 from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
 from pydantic import BaseModel, ValidationError
 
+from planloom.calls.schemas import fields_text, schema_of, type_text
 from planloom.concurrency import in_thread, limit_of
 from planloom.errors import UsageError
+from planloom.hints import Ask, ToolLike, as_tool
 from planloom.plan.values import fingerprint, preview
-from planloom.tools.hints import Ask, ToolLike, as_tool
-from planloom.tools.schemas import fields_text, schema_of, type_text
 
 _SCALARS = (int, float, bool, str)
 _KEY: ContextVar[str] = ContextVar("planloom_idempotency_key")
