@@ -14,7 +14,7 @@ from planloom.errors import (
 
 if TYPE_CHECKING:
     from planloom.calls.adapter import idempotency_key
-    from planloom.execution.agent import Checks
+    from planloom.run.agent import Checks
     from planloom.graphs.factory import create_plan_agent
     from planloom.hints import declare, idempotent, read_only
     from planloom.llm.providers import chat_model
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 # Imported on first use: LangChain takes most of a second, which `planloom --help` must not pay.
 _HOMES = {
-    "Checks": "execution.agent",
+    "Checks": "run.agent",
     "Plan": "plan.schema",
     "Settings": "settings",
     "Step": "plan.schema",

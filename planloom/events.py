@@ -3,11 +3,11 @@
 `parent` is the path of the agent steps that an event comes from, and empty at the top.
 """
 
-from typing import Any, Literal, NotRequired
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from planloom.state import Outcome, Revision, Status, Usage
+from planloom.state import Outcome, Revision, Status, StepState, Usage
 
 
 class PlanEvent(TypedDict):
@@ -15,7 +15,7 @@ class PlanEvent(TypedDict):
 
     type: Literal["plan"]
     parent: str
-    steps: list[dict[str, Any]]
+    steps: list[StepState]
     todo: list[str]
 
 

@@ -8,6 +8,12 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from planloom.errors import UsageError
 
+GUARDS = ("read_only", "review_plan", "plan_only", "critique_plan")
+BUDGETS = (
+    *("max_steps", "max_tool_calls", "max_replans", "max_rounds", "max_depth"),
+    *("max_tokens", "max_seconds", "max_model_requests"),
+)
+
 
 class Settings(BaseModel):
     # Other keys are a caller's own context, meant for their tools.
@@ -27,10 +33,8 @@ class Settings(BaseModel):
     """Have the critic read each plan before it runs."""
     refine: int = Field(default=0, ge=0, le=10)
     """Rounds of critique and revision of the answer."""
-    small_model: bool = False
-    """Use a short planner prompt and constrain its reply to a schema, for small local models."""
     user_id: str | None = None
-    """Whose lessons to read and keep. With none, no lesson is stored."""
+    """Whose lessons and result shapes to read and keep. With none, neither is stored."""
 
     max_concurrency: int = Field(default=16, ge=1)
     """Calls that one run makes at once."""
@@ -56,7 +60,7 @@ class Settings(BaseModel):
     """Tool calls in one turn."""
     max_replans: int = Field(default=3, ge=0)
     """New plans after a failure, in one turn."""
-    max_rounds: int = Field(default=25, ge=1)
+    max_rounds: int = Field(default=150, ge=1)
     """Plans in one turn, the rounds of an open plan included."""
     max_depth: int = Field(default=2, ge=0)
     """Levels of agent steps."""
@@ -89,17 +93,41 @@ def form(built: Settings) -> type[Settings]:
 
 
 def chosen_for_run(context: Any, config: Mapping[str, Any], has_form: bool) -> dict[str, Any]:
-    """One run's own settings. A context of the caller's own schema can give only `user_id`."""
+    """One run's own settings. A context of the caller's own schema gives `user_id` and guards."""
     given: dict[str, Any] = {"user_id": config["configurable"].get("user_id")}
     given["max_concurrency"] = config.get("max_concurrency")
     given = {name: value for name, value in given.items() if value is not None}
     if isinstance(context, Settings):
         given |= context.model_dump(exclude_unset=True)
-    elif isinstance(context, Mapping):
-        names = Settings.model_fields.keys() if has_form else {"user_id"}
-        given |= {name: context[name] for name in context.keys() & names}
-    elif user := getattr(context, "user_id", None):
-        given["user_id"] = user
+    elif isinstance(context, Mapping) and has_form:
+        given |= {name: context[name] for name in context.keys() & Settings.model_fields.keys()}
+    else:
+        fields = fields_of(context)
+        given |= {name: True for name in GUARDS if fields.get(name) is True}
+        given |= {"user_id": fields["user_id"]} if fields.get("user_id") else {}
     if isinstance(given.get("user_id"), UUID):
         given["user_id"] = str(given["user_id"])
     return read(given).model_dump(exclude_unset=True) if given else {}
+
+
+def fields_of(context: Any) -> Mapping[str, Any]:
+    if isinstance(context, Mapping):
+        return context
+    names = getattr(context, "__dataclass_fields__", None) or getattr(context, "__dict__", ())
+    return {name: getattr(context, name) for name in getattr(context, "_fields", names)}
+
+
+def _over(wanted: float | None, limit: float | None) -> bool:
+    return limit is not None and (wanted is None or wanted > limit)
+
+
+def for_run(built: Settings, chosen: Mapping[str, Any]) -> Settings:
+    """Guards and budgets that the agent was built with are ceilings: a run can only tighten them."""
+    for name in built.model_fields_set & chosen.keys():
+        limit, wanted = getattr(built, name), chosen[name]
+        if (name in GUARDS and limit and not wanted) or (name in BUDGETS and _over(wanted, limit)):
+            raise UsageError(
+                f"The agent was built with {name}={limit}, and a run cannot loosen that to "
+                f"{wanted}: leave it out, or build another agent."
+            )
+    return built.model_copy(update=chosen)

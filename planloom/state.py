@@ -1,29 +1,68 @@
 """The graph's input, output and inner state. All but the messages is small, plain JSON."""
 
-from collections.abc import Sequence
-from functools import reduce
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NotRequired
 
 from langchain_core.messages import AnyMessage
-from langgraph.channels.delta import DeltaChannel
-from langgraph.graph import add_messages
+from langgraph.channels import UntrackedValue
 from typing_extensions import TypedDict
+
+from planloom.compat import message_channel
+from planloom.faults import FaultCode
 
 Status = Literal[
     "pending", "running", "done", "skipped", "partial", "failed", "rejected", "waiting", "blocked"
 ]
+Recovery = Literal[
+    "exhausted",  # the critic has no further remedy, though a new plan may have one
+    "abandoned",  # nothing will repair it, so the rest of the plan may go on
+    "superseded",  # a later plan took it over with the items that it had
+]
 Node = Literal["planner", "executor", "critic", "goal_check", "respond", "approval", "__end__"]
 Reason = Literal["round", "failure", "goal_check", "evidence", "claim", "feedback", "message"]
 
-Entry = dict[str, Any]
-"""A step as the plan gives it, plus the progress fields that `plan.schema.PROGRESS` names."""
 Update = dict[str, Any]
+"""What a node returns: new values for some keys of `State`."""
 
 FINISHED = ("done", "skipped")
 
 
+class Progress(TypedDict, total=False):
+    """How far a step has come. `run/steps.py` has every change to it."""
+
+    status: Status
+    preview: str
+    """The start of its result."""
+    items: int
+    items_done: int
+    error: str
+    failure: FaultCode
+    internal: bool
+    """`error` quotes a tool's exception, so the answer leaves it out."""
+    recovery: Recovery
+
+
+class StepState(Progress, total=False):
+    """A step in state. It also has every other field of `Step` that the plan gives it."""
+
+    id: str
+    title: str
+    tool: str
+    tools: list[str]
+    code: str
+    line: int
+    variables: list[str]
+    plan: str
+    """The id of the plan that it came with."""
+    key: str
+    """Where its results are in the journal. A redo or a fork gives it a new one."""
+    attempt: int
+    """How often its calls have been made anew."""
+    remedies: int
+    """How many remedies the critic has tried."""
+
+
 class PlanState(TypedDict, total=False):
-    steps: list[Entry]
+    steps: list[StepState]
     open: bool
     todo: list[str]
     criteria: list[str]
@@ -37,13 +76,13 @@ class Revision(TypedDict):
     evidence: str
     change: str
     lesson: str | None
-    steps: list[Entry]
+    steps: list[StepState]
     """The old plan, as it stood."""
     at: float
     """When the old plan was given up, in seconds of working time."""
 
 
-class Write(TypedDict, total=False):
+class OutcomeWrite(TypedDict, total=False):
     step: str
     tool: str
     args: dict[str, Any]
@@ -57,7 +96,7 @@ class Outcome(TypedDict):
     status: Literal["done", "partial", "failed"]
     reason: str
     unmet: list[str]
-    writes: list[Write]
+    writes: list[OutcomeWrite]
 
 
 class Tokens(TypedDict):
@@ -88,11 +127,31 @@ class Note(TypedDict):
     at: float
 
 
-class Exchange(TypedDict):
-    """One reply of the planner, kept in the journal, and what came back."""
+class Round(TypedDict):
+    """One reply of the planner, kept in the journal under this id, and what came back."""
 
     plan: str
     note: Note | None
+
+
+class Request(TypedDict):
+    """What a caller sent, once it has been read. A given plan and inputs are in the journal."""
+
+    turn: str
+    """The id for the turn that it starts."""
+    started: str
+    goal: str
+    message: str | None
+    """The id of the goal's message."""
+    fingerprint: str
+    """The same for the same goal, plan and inputs."""
+    given: bool
+    """It has a plan or inputs."""
+    open_turn: str | None
+    """An earlier turn whose writes may carry over."""
+    open_turn_done: bool
+    settings: dict[str, Any]
+    context: dict[str, str]
 
 
 class Turn(TypedDict, total=False):
@@ -105,40 +164,56 @@ class Turn(TypedDict, total=False):
     goal: str
     message: str | None
     """The id of the goal's message. Those before it are the conversation so far."""
+    received: str
+    """The fingerprint of its request, by which a resent plan is known."""
     settings: dict[str, Any]
     """Those given for this run alone, which a resume must not lose."""
+    context: dict[str, str]
+    """A hash of each plain field of the caller's own context."""
     next: Node
-    history: list[Exchange]
+    history: list[Round]
     passes: int
+    """How often the executor has run."""
     replans: int
     rounds: int
-    base: dict[str, float]
+    spent_before: dict[str, float]
     """What had been spent when the budgets were last renewed."""
     share: dict[str, float]
-    """An agent step's share of the budgets."""
-    checked: float
+    """A sub-goal's share of the budgets."""
+    nodes: int
+    """How many nodes a sub-goal has been through."""
+    checked_at: float
     """When the goal check last asked a model."""
+    judged: str
+    """The plan whose finished work the goal check has accepted."""
     reviewed: str
     """The plan that a person has approved."""
     question: str | None
-    calls_to_ask: str | None
+    """The planner's question to the user."""
+    waiting: str | None
+    """The journal key of the calls that wait for a person."""
     decisions: list[str]
-    """Like `calls_to_ask`, keys in the journal."""
-    said: str | None
+    """The journal keys of the latest decisions, which name those before them."""
+    rejection: str | None
     """Words that came with a rejection, which the planner has yet to hear."""
     answer: str | None
     """The planner's own answer."""
+    streamed: str | None
+    """The message id under which that answer has been streamed."""
     unmet: list[str]
     stop: str | None
     """Why the run must end early."""
-    lessons: list[str]
 
 
 class Finding(TypedDict):
+    """A result that later turns may use by name."""
+
     id: str
     action: str
     turn: str
     key: str
+    variable: NotRequired[str]
+    """Which of the step's variables it is, if the step has several."""
 
 
 class Memory(TypedDict, total=False):
@@ -147,21 +222,20 @@ class Memory(TypedDict, total=False):
     findings: list[Finding]
     called: list[str]
     shapes: dict[str, str]
+    carries_writes: bool
+    """The last turn left writes that the next must know of."""
     summary: str
-    summarised: int
+    summarised: str
+    """The id of the last message that the summary covers."""
 
 
-def _add_all(messages: Any, writes: Sequence[Any]) -> Any:
-    return reduce(add_messages, writes, messages)
-
-
-# Checkpoints hold only new messages, or a thread's storage would grow as the square of its turns.
-Messages = Annotated[list[AnyMessage], DeltaChannel(_add_all, snapshot_frequency=20)]
+# Checkpoints hold only changes, or a thread's storage would grow as the square of its length.
+Messages = Annotated[list[AnyMessage], message_channel()]
 
 
 class Input(TypedDict, total=False):
-    messages: Messages
-    plan: dict[str, Any]
+    messages: list[AnyMessage]
+    plan: dict[str, Any] | str
     inputs: dict[str, Any]
 
 
@@ -176,5 +250,8 @@ class Output(TypedDict, total=False):
 
 
 class State(Output, total=False):
+    request: Request | None
+    services: Annotated[Any, UntrackedValue(object)]
+    """Only where the graph runs without `PlanGraph`, which otherwise puts them in the config."""
     turn: Turn
     memory: Memory

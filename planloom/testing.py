@@ -11,6 +11,7 @@ from langchain_core.messages.ai import UsageMetadata
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from pydantic import Field, PrivateAttr
 
+from planloom.llm.prompting import CLAIM_CHECK
 from planloom.llm.tokens import estimate, size_of
 from planloom.plan.values import as_text
 
@@ -23,9 +24,10 @@ class ScriptedModel(BaseChatModel):
 
     A reply is text, a mapping or list (sent as JSON), an exception to raise, or a function from
     the prompt's text to one of those. Once the replies run out, `default` answers every request;
-    with no default, a further request fails.
+    with no default, a further request fails. The check of an answer's claims uses up no reply:
+    `default` answers it, or else it passes.
 
-        model = ScriptedModel({"steps": [{"tool": "get_time"}]}, "It is noon.")
+        model = ScriptedModel("```plan\\nnow = get_time()\\n```", "It is noon.")
     """
 
     replies: list[Any] = Field(default_factory=list)
@@ -33,6 +35,7 @@ class ScriptedModel(BaseChatModel):
     delay: float = 0
     """Seconds between the pieces of a streamed reply."""
     requests: list[list[BaseMessage]] = Field(default_factory=list)
+    claim_checks: list[list[BaseMessage]] = Field(default_factory=list)
     _lock: threading.Lock = PrivateAttr(default_factory=threading.Lock)
 
     def __init__(self, *replies: Line, default: Line | None = None, **fields: Any) -> None:
@@ -49,10 +52,14 @@ class ScriptedModel(BaseChatModel):
         return "scripted"
 
     def _next(self, messages: list[BaseMessage]) -> tuple[str, UsageMetadata]:
-        with self._lock:
-            at = len(self.requests)
-            self.requests.append(messages)
-        line = self.replies[at] if at < len(self.replies) else self.default
+        if messages[0].id == CLAIM_CHECK:
+            self.claim_checks.append(messages)
+            line = {"ok": True} if self.default is None else self.default
+        else:
+            with self._lock:
+                at = len(self.requests)
+                self.requests.append(messages)
+            line = self.replies[at] if at < len(self.replies) else self.default
         if line is None:
             raise AssertionError(f"the script has {len(self.replies)} replies, and needs one more")
         reply = line(_text(messages)) if callable(line) else line

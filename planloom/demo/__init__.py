@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from planloom.execution.agent import Checks
+from planloom.run.agent import Checks
 from planloom.graphs.compiled import PlanGraph
 from planloom.graphs.factory import create_plan_agent
 from planloom.llm.client import ROLES, ModelLike

@@ -1,1 +1,1 @@
-"""The scheduler, the kinds of step, and the ledger of writes."""
+"""The scheduler and the kinds of step."""

@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from planloom.execution.failures import StepError
-from planloom.execution.items import Attempt, SkippedError, Work, ended
+from planloom.faults import StepError
+from planloom.execution.items import ItemRun, SkippedError, StepInputs, ended
 from planloom.execution.jobs import Job
-from planloom.execution.reporting import Reporter
-from planloom.execution.results import Item, call_value, combine
+from planloom.run.results import combine
+from planloom.storage.records import Item
 from planloom.plan.templates import bare, fill
 from planloom.plan.values import shape
 from planloom.state import FINISHED
@@ -21,15 +21,14 @@ _KEEP_RESULTS_FROM = 32
 @dataclass
 class FanOut:
     job: Job
-    work: Work
+    inputs: StepInputs
     source: Job | None
     """The fan-out whose items it takes one by one, if it does."""
     jobs: Mapping[str, Job]
-    reporter: Reporter
 
     def __post_init__(self) -> None:
-        self.run, self.step = self.work.run, self.job.step
-        self._held = self._stopped = False
+        self.run, self.step = self.job.run, self.job.step
+        self._waiting = self._stopped = False
         drawn = {name for expression in self.step.list_expressions for name in expression.names}
         lists = [self.jobs[name] for name in drawn if name in self.jobs and not self.source]
         self._gaps = {item.status for other in lists for item in other.items} - {"done"}
@@ -41,44 +40,44 @@ class FanOut:
         except (SkippedError, StepError) as error:
             job.items = [ended(error)]
             return
-        count = self.work.siblings = len(source.items) if source else len(elements)
+        count = self.inputs.siblings = len(source.items) if source else len(elements)
         if count >= _KEEP_RESULTS_FROM and step.id not in bare(step.check or "0").names:
-            self.work.sandbox.keep_results()
+            self.inputs.sandbox.keep_results()
         job.open(count)
-        self.reporter.report(job, {"status": "running", "items": count})
+        job.report({"status": "running", "items": count})
         # A bounded window keeps memory flat, and lets later steps' items share the slots.
         window = asyncio.Semaphore(1 if step.serial else 2 * self.run.settings.max_concurrency)
         async with asyncio.TaskGroup() as group:
             async for index in source.arrivals(step.serial) if source else _count(count):
                 await window.acquire()
-                if self.run.halted:
+                if self.run.halt.is_set:
                     break
                 last = before[index] if len(before) == count else None
                 item = self._one(index, None if source else elements[index], last)
-                group.create_task(self.run.guard(item)).add_done_callback(
+                group.create_task(self.run.halt.guard(item)).add_done_callback(
                     lambda _: window.release()
                 )
         if source:
             await source.ended()
 
     async def _list(self) -> list[Any]:
-        whole = Attempt(self.work)
+        whole = ItemRun(self.inputs)
         if self.step.when and "item" not in (when := bare(self.step.when)).names:
             if not await whole.evaluate(when):
                 raise SkippedError
-            self.work.step = self.step.model_copy(update={"when": None})
+            self.inputs.step = self.step.model_copy(update={"when": None})
         if self.source and not self.source.many:
             raise SkippedError
         return [] if self.source else await self._elements(whole)
 
-    async def _elements(self, whole: Attempt) -> list[Any]:
+    async def _elements(self, whole: ItemRun) -> list[Any]:
         each = whole.step.for_each
         if isinstance(each, list):
             elements = fill(each, await whole.values(each))
         else:
             expression = bare(each or "")
             filtered = self.jobs.get(expression.filters or "")
-            if filtered and filtered.entry["status"] == "partial":
+            if filtered and filtered.state["status"] == "partial":
                 # A filter renumbers its elements anyway, so the gaps that failures left can go.
                 done = [item for item in filtered.items if item.status == "done"]
                 whole.names[filtered.step.id] = combine(self.run.journal, done, True)
@@ -105,14 +104,14 @@ class FanOut:
             item = Item("blocked", None, "blocked", "an earlier item failed")
         else:
             key = given.result if given else None
-            bound = {"item": call_value(self.run.journal, key) if key else element}
+            bound = {"item": self.run.journal.value(key) if key else element}
             skipped = frozenset({"item"} if given and given.status == "skipped" else ())
-            item = await Attempt(self.work, index, bound, skipped, before, self._held, key).settle()
+            item = await ItemRun(self.inputs, index, bound, skipped, before, self._waiting, key).settle()
         if in_order:
-            self._held |= item.status == "waiting"
+            self._waiting |= item.status == "waiting"
             self._stopped |= item.status == "failed"
         self.job.put(index, item)
-        self.reporter.tick(self.job)
+        self.job.tick(len(self.job.arrived), len(self.job.items))
 
 
 async def _count(count: int) -> AsyncIterator[int]:

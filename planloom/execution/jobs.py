@@ -1,35 +1,44 @@
-"""A step while the scheduler has it: its items as they finish, and the status they add up to."""
+"""A step while the scheduler has it, with its items as they finish."""
 
 import asyncio
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from planloom.execution.failures import DECLINED, OWN_FAULTS
-from planloom.execution.results import Item
+from planloom.faults import DECLINED, FAILURES
 from planloom.plan.schema import Step
-from planloom.plan.values import preview
-from planloom.state import FINISHED, Entry
+from planloom.run import steps
+from planloom.run.context import Run
+from planloom.state import FINISHED, Progress, StepState
+from planloom.storage.records import Item, Output, Question
 
-_NAMED = 20
 PENDING = Item("pending")
+_REPORT_SECONDS = 0.1
 
 
 @dataclass(eq=False)
 class Job:
-    entry: Entry
+    run: Run
+    state: StepState
     step: Step
     position: int
     writes: bool
+    silent: bool
+    """It was started early, and leaves no trace but its calls."""
     earlier: list[str] = field(default_factory=list)
     """The steps that it waits for by order alone."""
     items: list[Item] = field(default_factory=list)
     many: bool = False
     """Its list is known, and `items` has a place for each element."""
     arrived: list[int] = field(default_factory=list)
+    output: Output = field(default_factory=Output)
+    questions: list[tuple[int, Question]] = field(default_factory=list)
+    """With the index of the item that each is about."""
+    gaps: str = ""
+    """The partial step that its value was worked out from, if any."""
     settled: bool = False
-    reported: float = 0
     start: float | None = None
+    _reported: float = 0
     _changed: asyncio.Event = field(default_factory=asyncio.Event)
     _ended: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -71,44 +80,47 @@ class Job:
     @property
     def usable(self) -> bool:
         """Whether steps that need its whole result may run."""
-        status = self.entry["status"]
-        return status in FINISHED or (status == "partial" and bool(self.entry.get("final")))
+        status = self.state["status"]
+        return status in FINISHED or (status == "partial" and steps.is_given_up(self.state))
 
-    def holds_back(self, writes: bool) -> bool:
+    def holds_back(self, later: "Job") -> bool:
         """Whether a step that follows it by order alone must not run."""
-        status, failure = self.entry["status"], self.entry.get("failure")
+        status, failure = self.state["status"], self.state.get("failure")
         if status in FINISHED:
             return False
-        if not self.entry.get("final"):
+        if not steps.is_given_up(self.state):
             return True
-        if not writes or failure in DECLINED:
+        if not later.writes:
             return False
-        if status == "partial" and failure not in OWN_FAULTS:
+        if self.step.code or later.step.code:
+            return True
+        if failure in DECLINED or (status == "partial" and failure not in FAILURES):
             return False
         return self.writes or failure in ("check", "broken_check")
 
+    def tick(self, done: int, total: int) -> None:
+        if not self.silent and (now := self.run.meter.clock()) - self._reported > _REPORT_SECONDS:
+            self._reported = now
+            self.run.emit("step", id=self.step.id, status="running", done=done, total=total)
 
-def summary(items: list[Item], many: bool) -> dict[str, Any]:
-    """The progress fields that a step's items add up to."""
-    fields: dict[str, Any] = {"items": len(items)} if many else {}
-    open_items = [item for item in items if item.status not in FINISHED]
-    if not open_items:
-        return fields | {"status": "done" if many else items[0].status}
-
-    def weight(item: Item) -> int:
-        kinds = (OWN_FAULTS, ("budget",), DECLINED)
-        return next((at for at, each in enumerate(kinds) if item.failure in each), len(kinds))
-
-    worst = min(open_items, key=weight)
-    statuses = {item.status for item in items}
-    unsettled = [status for status in ("waiting", "pending") if status in statuses]
-    fields["status"] = next(iter(unsettled), "partial" if "done" in statuses else worst.status)
-    if worst.failure:
-        fields |= {"failure": worst.failure, "error": worst.error}
-    if worst.failure and many:
-        named = [item.name for item in open_items if item.failure and item.name]
-        more = f" and {len(named) - _NAMED} more" if len(named) > _NAMED else ""
-        which = f" ({', '.join(named[:_NAMED])}{more})" if named else ""
-        count = f"{len(open_items)} of {len(items)} items"
-        fields["error"] = f"{count} did not finish{which}: {preview(worst.error, 600)}"
-    return fields
+    def report(self, progress: Progress, ended: bool = False) -> None:
+        """Tell state, the journal and the stream how the step stands."""
+        self.state = steps.progressed(self.state, progress)
+        if self.silent:
+            return
+        run, key = self.run, self.state["key"]
+        record = replace(run.journal.step(key), progress=progress)
+        record.start = self.start if record.start is None else record.start
+        event: dict[str, Any] = {
+            name: value for name, value in progress.items() if name in ("status", "preview", "error")
+        }
+        if ended:
+            if self.items != record.items or record.end is None:  # a replay keeps its times
+                record.items, record.many, record.end = self.items, self.many, run.meter.clock()
+            record.output = self.output
+            event["seconds"] = round(record.end - (record.start or 0), 3)
+        if self.many:
+            event["done"] = sum(item.status in FINISHED for item in self.items)
+            event["total"] = len(self.items)
+        run.journal.note_step(key, record)
+        run.emit("step", id=self.step.id, **event)

@@ -4,56 +4,67 @@ import asyncio
 import math
 from typing import Any
 
-from planloom.execution.failures import OWN_FAULTS
 from planloom.execution.fanout import FanOut
-from planloom.execution.items import Attempt, Work
-from planloom.execution.jobs import Job, summary
-from planloom.execution.questions import Question
-from planloom.execution.reporting import Reporter
-from planloom.execution.results import combine, is_open, items_of
-from planloom.execution.run import Run
+from planloom.execution.items import ItemRun, StepInputs
+from planloom.execution.jobs import Job
+from planloom.execution.statements import Statements
+from planloom.faults import FAILURES
 from planloom.plan.order import Order, may_write
 from planloom.plan.sandbox import Sandbox
 from planloom.plan.schema import Step
 from planloom.plan.values import fingerprint, preview
-from planloom.state import Entry
+from planloom.run import steps
+from planloom.run.context import Run
+from planloom.run.results import combine, names_of
+from planloom.state import Progress, StepState
+from planloom.storage.records import Item, Question
 
 
 class Scheduler:
-    """Updates the entries that it is given. A `silent` one leaves no trace but its calls."""
+    """Takes steps in the plan's order. A `silent` one leaves no trace but its calls."""
 
     def __init__(self, run: Run, *, silent: bool = False, pause_at: float = math.inf) -> None:
-        self.run, self._reporter, self._pause_at = run, Reporter(run, silent), pause_at
+        self.run, self._silent, self._pause_at = run, silent, pause_at
         self.jobs: dict[str, Job] = {}
-        self._order = Order(run.tools)
+        self._by_name: dict[str, Job] = {}
+        self._order = Order(run.scope.tools)
+        self._statements = Statements(run, self._outside_values)
         self._tasks: list[asyncio.Task[None]] = []
         self._values: dict[str, Any] = {}
-        self._questions: list[tuple[int, int, Question]] = []
         self._progressed = False
-        self._rejected = math.inf
-        """The place in the plan of the first step that a person has rejected."""
+        self._rejected = self._ended = math.inf
+        """The positions of the first rejected step, and of the one that ended the plan."""
 
-    def add(self, entry: Entry) -> None:
-        step = Step.read(entry)
-        job = self.jobs[step.id] = Job(entry, step, len(self.jobs), may_write(step, self.run.tools))
-        if not is_open(entry):
-            job.items, job.many = items_of(self.run.journal, entry), "items" in entry
-            job.arrived = list(range(len(job.items)))
-            job.settle()
-        else:
+    def add(self, state: StepState) -> None:
+        step, run = Step.read(state), self.run
+        job = Job(run, state, step, len(self.jobs), may_write(step, run.scope.tools), self._silent)
+        self.jobs[step.id] = job
+        self._by_name |= dict.fromkeys([step.id, *step.variables], job)
+        if step.code:
+            self._statements.add(job)
+        if steps.is_open(state):
             job.earlier = self._order.add(step)
             self._tasks.append(asyncio.create_task(self._see_through(job)))
+            return
+        record = run.journal.step(state["key"])
+        job.items, job.many, job.output = record.items, "items" in state, record.output
+        job.arrived = list(range(len(job.items)))
+        job.gaps = self._gaps(job, self._source(job))
+        self._note_ending(job)
+        job.settle()
 
-    async def finish(self) -> list[Question]:
-        """Return when nothing more can run, with what a person must decide, in the plan's order."""
+    async def finish(self) -> tuple[list[StepState], list[Question]]:
+        """When nothing more can run: the steps, and what a person must decide, in their order."""
         try:
             await asyncio.gather(*self._tasks)
         except asyncio.CancelledError:
-            self.run.halted = True
+            self.run.halt.is_set = True
             raise
-        if self.run.fault:
-            raise self.run.fault
-        return [question for *_, question in sorted(self._questions, key=lambda q: q[:2])]
+        if self.run.halt.error:
+            raise self.run.halt.error
+        jobs = self.jobs.values()
+        asked = [each for job in jobs for each in sorted(job.questions, key=lambda pair: pair[0])]
+        return [job.state for job in jobs], [question for _, question in asked]
 
     def cancel(self) -> None:
         for task in self._tasks:
@@ -61,22 +72,52 @@ class Scheduler:
 
     async def _see_through(self, job: Job) -> None:
         try:
-            await self.run.guard(self._work(job))
+            await self.run.halt.guard(self._work(job))
         finally:
             job.settle()
 
     def _source(self, job: Job) -> Job | None:
-        source = self.jobs.get(job.step.source or "")
+        """The fan-out whose items the job takes one by one."""
+        source = self._by_name.get(job.step.source or "")
         return source if source and source.step.for_each is not None else None
+
+    def _needs(self, job: Job) -> list[Job]:
+        found = self.jobs if job.step.code else self._by_name
+        return [found[name] for name in job.step.names if name in found]
 
     def _value(self, job: Job) -> Any:
         if job.step.id not in self._values:
             self._values[job.step.id] = combine(self.run.journal, job.items, job.many)
         return self._values[job.step.id]
 
+    def _outside_values(self, names: frozenset[str]) -> dict[str, Any]:
+        """The values of these names: from steps, or else from inputs and earlier turns."""
+        values = self.run.outside_values(names)
+        for name in names & self._by_name.keys():
+            job = self._by_name[name]
+            if job.usable:
+                several = len(names_of(job.state)) > 1 and name in job.step.variables
+                values[name] = (self._value(job) or {}).get(name) if several else self._value(job)
+        return values
+
+    def _gaps(self, job: Job, source: Job | None) -> str:
+        """A partial step that the job takes as a whole, and not item by item."""
+        if job.step.allow_partial:
+            return ""
+        step = job.step
+        filtered = {each.filters for each in step.list_expressions} - step.item_names
+        for other in self._needs(job):
+            if not step.code and other.step.id not in step.names - {*step.after} | step.item_names:
+                continue
+            partial = other.state["status"] == "partial" and steps.is_open(other.state)
+            if partial and other is not source and other.step.id not in filtered:
+                return other.step.id
+            if other.gaps:
+                return other.gaps
+        return ""
+
     async def _blockers(self, job: Job, source: Job | None) -> list[Job]:
-        needs = [self.jobs[name] for name in job.step.names if name in self.jobs]
-        needs = [other for other in needs if other is not source]
+        needs = [other for other in self._needs(job) if other is not source]
         earlier = [self.jobs[name] for name in job.earlier]
         for other in (*needs, *earlier):
             await other.ended()
@@ -90,74 +131,86 @@ class Scheduler:
         while source:
             earlier = [other for other in earlier if other is not source]
             source = self._source(source)
-        held = [other for other in earlier if other.holds_back(job.writes)]
+        held = [other for other in earlier if other.holds_back(job)]
         return [other for other in needs if not other.usable] + held
 
     async def _work(self, job: Job) -> None:
         run, source = self.run, self._source(job)
         blockers = await self._blockers(job, source)
-        if run.halted:
+        if run.halt.is_set:
             return
-        if blockers or (self._progressed and run.books.clock() > self._pause_at):
+        job.gaps = self._gaps(job, source)
+        if job.gaps and job.writes and not blockers:
+            blockers = [self.jobs[job.gaps]]
+        if blockers or (self._progressed and run.meter.clock() > self._pause_at):
             self._hold(job, blockers)
             return
-        before = items_of(run.journal, job.entry)
-        job.start = run.books.clock()
-        names = job.step.names - {source.step.id} if source else job.step.names
-        needs = [self.jobs[name] for name in names if name in self.jobs]
-        work = Work(
-            run,
-            job.entry,
-            job.step,
-            Sandbox(run.turn["started"], f"{run.turn['id']}/{job.step.id}"),
-            names=run.outside_values(names) | {each.step.id: self._value(each) for each in needs},
-            skipped=frozenset(each.step.id for each in needs if each.entry["status"] == "skipped"),
-            basis=fingerprint(
-                job.step.for_each, sorted(i.result or "" for n in needs for i in n.items)
-            ),
-            wary=self._rejected < job.position and not job.step.independent,
-        )
-        try:
-            if job.step.for_each is None:
-                self._reporter.report(job, {"status": "running"})
-                job.items = [await Attempt(work, before=next(iter(before), None)).settle()]
-            else:
-                await FanOut(job, work, source, self.jobs, self._reporter).complete(before)
-        finally:
-            await work.sandbox.close()
-        self._questions += [(job.position, *asked) for asked in work.questions]
-        if not run.halted:
+        job.start = run.meter.clock()
+        if job.position > self._ended and not self._statements.only_notes(job):
+            job.items = [Item("skipped")]
+        elif job.step.code:
+            job.report({"status": "running"})
+            job.items = [await self._statements.run(job)]
+            self._note_ending(job)
+        else:
+            await self._run_json_step(job, source)
+        if not run.halt.is_set:
             self._conclude(job, source)
 
+    def _note_ending(self, job: Job) -> None:
+        plan = self.run.epoch if self._silent else self.run.plan_id
+        if job.output.ends_plan and job.state["plan"] == plan:
+            self._ended = min(self._ended, job.position)
+
+    async def _run_json_step(self, job: Job, source: Job | None) -> None:
+        run, step = self.run, job.step
+        names = step.names - {source.step.id} if source else step.names
+        needs = [other for other in self._needs(job) if other is not source]
+        results = sorted(item.result or "" for other in needs for item in other.items)
+        inputs = StepInputs(
+            job,
+            step,
+            Sandbox(run.turn["started"], f"{run.turn['id']}/{step.id}"),
+            names=self._outside_values(names),
+            skipped=frozenset(each.step.id for each in needs if each.state["status"] == "skipped"),
+            basis=fingerprint(step.for_each, results),
+            after_rejection=self._rejected < job.position and not step.independent,
+        )
+        before = run.journal.step(job.state["key"]).items
+        try:
+            if step.for_each is None:
+                job.report({"status": "running"})
+                job.items = [await ItemRun(inputs, before=next(iter(before), None)).settle()]
+            else:
+                await FanOut(job, inputs, source, self.jobs).complete(before)
+        finally:
+            await inputs.sandbox.close()
+
     def _hold(self, job: Job, blockers: list[Job]) -> None:
-        stuck = [other for other in blockers if other.entry["status"] != "pending"]
-        fields: dict[str, Any] = {"status": "pending"}
+        stuck = {other.step.id for other in blockers if other.state["status"] != "pending"}
+        progress: Progress = {"status": "pending"}
         if stuck:
-            error = f"it needs {', '.join(sorted({other.step.id for other in stuck})[:5])} first"
-            fields = {"status": "blocked", "failure": "blocked", "error": error}
-        job.entry.pop("final", None)
-        if blockers and all(other.entry.get("final") for other in blockers):
-            job.entry["final"] = True
-        self._reporter.report(job, fields)
+            needed = ", ".join(sorted(stuck)[:5])
+            error = f"it needs all of {needed}" if job.gaps else f"it needs {needed} first"
+            progress = {"status": "blocked", "failure": "blocked", "error": error}
+        for_good = blockers and all(steps.is_given_up(other.state) for other in blockers)
+        job.state = steps.with_recovery(job.state, "abandoned" if for_good else None)
+        job.report(progress)
 
     def _conclude(self, job: Job, source: Job | None) -> None:
-        fields = summary(job.items, job.many)
-        status, failure = fields["status"], fields.get("failure")
+        progress = steps.progress_of(job.items, job.many)
+        status, failure = progress["status"], progress.get("failure")
         if status in ("done", "partial"):
-            fields["preview"] = preview(self._value(job))
+            shown = self._value(job)
+            if job.step.code and shown is None:
+                shown = job.output.answer or job.output.printed.strip()
+            progress["preview"] = preview(shown)
         if status == "rejected" and failure == "rejected":
             self._rejected = min(self._rejected, job.position)
-        if failure == "budget":
-            self.run.turn["stop"] = next(i.error for i in job.items if i.failure == "budget")
-        if failure not in OWN_FAULTS:
-            job.entry.pop("final", None)
+        if failure not in FAILURES:
             # What stopped it is a person's word, or else a failure of the steps that it draws on.
-            given_up = not source or source.entry.get("final") or source.usable
-            if (
-                given_up
-                and failure not in (None, "budget")
-                and status not in ("waiting", "pending")
-            ):
-                job.entry["final"] = True
+            for_good = not source or steps.is_given_up(source.state) or source.usable
+            for_good &= failure not in (None, "budget") and status not in ("waiting", "pending")
+            job.state = steps.with_recovery(job.state, "abandoned" if for_good else None)
         self._progressed = True
-        self._reporter.report(job, fields, [item.dump() for item in job.items])
+        job.report(progress, ended=True)

@@ -1,90 +1,97 @@
-"""An agent step: a sub-goal run through the graph's own nodes, with its state in the journal."""
+"""A sub-goal: run through the graph's own nodes and edges, with its state in the journal."""
 
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any
 
-from langchain_core.runnables import RunnableConfig, RunnableLambda
+from langchain_core.runnables.config import patch_config
 
-from planloom.execution.failures import StepError
-from planloom.execution.questions import Slot, WaitingError
-from planloom.execution.run import Run, SubGoal
+from planloom.compat import detached
+from planloom.effects.calls import CallSite
 from planloom.execution.thinking import marked, wants_json
-from planloom.execution.turns import fresh_state
+from planloom.faults import StepError
 from planloom.llm.prompting import sections
 from planloom.llm.structured import Format
-from planloom.plan.order import may_write, tools_of
-from planloom.plan.schema import Body, Step
 from planloom.plan.templates import write
 from planloom.plan.values import as_text, fingerprint, preview
+from planloom.run.context import SCOPE, Run, Scope
+from planloom.run.turns import fresh_state
+from planloom.state import State
 
 _INLINE = 2000
 
 
-async def pursue(
-    run: Run,
-    step: Step,
-    body: Body,
-    values: dict[str, Any],
-    slot: Slot,
-    feedback: str | None,
-    siblings: int,
-) -> Any:
-    if slot.held or (slot.wary and may_write(step, run.tools)):
+@dataclass(frozen=True)
+class Assignment:
+    goal: str
+    tools: list[str]
+    returns: dict[str, Any] | None = None
+    values: dict[str, Any] | None = None
+    """If the goal is a template: the value of each `{{hole}}`."""
+    feedback: str | None = None
+    siblings: int = 1
+    """How many sub-goals divide the budget."""
+    label: str = ""
+
+
+async def run_subgoal(run: Run, site: CallSite, assignment: Assignment) -> Any:
+    """Its answer. Raises StepError if it was not met, and WaitingError if it needs a person."""
+    tools = {name: run.scope.tools[name] for name in assignment.tools if name in run.scope.tools}
+    if site.behind_waiting or (site.after_rejection and any(t.writes for t in tools.values())):
         raise StepError("blocked", "an earlier write has not gone through")
+    goal, inputs = _goal_and_inputs(assignment)
+    key = site.position.subgoal_key(fingerprint(assignment.goal, assignment.values or {}))
+    form = Format(assignment.returns) if wants_json(assignment.returns) else None
+    label = assignment.label or site.label + (f"[{item}]" if "." in (item := site.origin[-1].item) else "")
+    scope = Scope(tools, inputs, form, run, key, label, site.origin)
+
+    saved = run.journal.subgoal(key)
+    state = saved.state if saved else _first_state(run, goal, assignment)
+    if state["turn"]["next"] == "approval":  # it has been answered, or the executor will ask again
+        state = {**state, "turn": {**state["turn"], "next": "executor"}}
+    if state["turn"]["next"] != "__end__":
+        config = patch_config(
+            detached(run.quiet_config), run_name=f"agent {site.label}", configurable={SCOPE: scope}
+        )
+        try:
+            state = await run.subgoal_graph().ainvoke(state, config)
+        finally:
+            await run.services.release(key)
+
+    outcome = state["outcome"]
+    assert outcome
+    if outcome["status"] != "done":
+        steps = state["plan"]["steps"]
+        code: Any = "rejected" if any(s.get("failure") == "rejected" for s in steps) else "error"
+        unmet = "; ".join(outcome["unmet"])
+        said = f"its sub-goal was not met ({unmet}). It said: {state['turn']['answer']}"
+        raise StepError(code, preview(said, 2000), internal=any(s.get("internal") for s in steps))
+    return state["structured_response"] if form else state["turn"]["answer"]
+
+
+def _goal_and_inputs(assignment: Assignment) -> tuple[str, dict[str, Any]]:
+    """A short value is written into the goal, and a long one is passed by name."""
+    if assignment.values is None:
+        return assignment.goal, {}
     inputs: dict[str, Any] = {}
     texts: dict[str, str] = {}
-    for source, value in values.items():
+    for source, value in assignment.values.items():
         if len(as_text(value)) <= _INLINE:
             texts[source] = marked(as_text(value))
         else:
             inputs[name := f"input_{len(inputs) + 1}"] = value
             texts[source] = f"`{name}`"
-    key = f"agent/{slot.key}/{fingerprint(body.agent, values)}"
-    only = Step(agent=body.agent, tools=body.tools)
-    sub = SubGoal(
-        parent=run,
-        key=key,
-        label=slot.step + (f"[{slot.owner[-1]}]" if step.for_each is not None else ""),
-        owner=slot.owner,
-        tools={name: run.tools[name] for name in tools_of(only, run.tools) if name in run.tools},
-        inputs=inputs,
-        response_format=Format(step.returns) if wants_json(step) else None,
-    )
-    saved = run.journal.get(key)
-    if saved is None:
-        context = run.turn["goal"] and f"That is your one part of this job: {run.turn['goal']}"
-        made = "; ".join(action.call for action in run.ledger.under(slot.owner)) if feedback else ""
-        feedback = sections(made and f"Writes already made: {marked(made)}", feedback)
-        goal = sections(
-            write(body.agent or "", texts), feedback and preview(feedback, 4000), context
-        )
-        state = fresh_state(run.turn["id"], run.turn["started"], goal)
-        share = max(siblings, 2)
-        state["turn"]["share"] = {
-            "tokens": max(run.left("tokens") // share, 1),
-            "tool_calls": max(run.left("tool_calls") // share, 1),
-            "steps": max(run.rules(set()).max_steps // share, 1),
-        }
-        state["turn"]["checked"] = run.books.clock()
-        saved = {"state": state, "nodes": 0, "label": sub.label}
+    return write(assignment.goal, texts), inputs
 
-    async def drive(_: Any, config: RunnableConfig) -> Any:
-        place = replace(run.place, config=config, sub=sub)
-        state, count = saved["state"], saved["nodes"]
-        # The parent's approval node has answered by now, or the executor will ask again.
-        node = state["turn"]["next"].replace("approval", "executor")
-        while node not in ("approval", "__end__"):
-            state = state | await place.advance(node, state, fingerprint(key, count)[:12])
-            node, count = state["turn"]["next"], count + 1
-            await run.journal.put(key, {"state": state, "nodes": count, "label": sub.label})
-        return state
 
-    ended = await RunnableLambda(drive, name=f"agent {slot.step}").ainvoke({}, run.quiet_config)
-    if ended["turn"]["next"] == "approval":
-        raise WaitingError(*run.journal[ended["turn"]["calls_to_ask"]]["questions"])
-    if ended["outcome"]["status"] != "done":
-        unmet = "; ".join(ended["outcome"]["unmet"])
-        declined = any(entry.get("failure") == "rejected" for entry in ended["plan"]["steps"])
-        said = f"its sub-goal was not met ({unmet}). It said: {ended['turn']['answer']}"
-        raise StepError("rejected" if declined else "error", preview(said, 2000))
-    return ended["structured_response"] if sub.response_format else ended["turn"]["answer"]
+def _first_state(run: Run, goal: str, assignment: Assignment) -> State:
+    context = run.turn["goal"] and f"That is your one part of this job: {run.turn['goal']}"
+    feedback = assignment.feedback and preview(assignment.feedback, 4000)
+    state = fresh_state(run.turn["id"], run.turn["started"], sections(goal, feedback, context))
+    share, budget = max(assignment.siblings, 2), run.budget
+    state["turn"]["share"] = {
+        "tokens": max(budget.left("tokens") // share, 1),
+        "tool_calls": max(budget.left("tool_calls") // share, 1),
+        "steps": max(budget.steps // share, 1),
+    }
+    state["turn"]["checked_at"] = run.meter.clock()
+    return state

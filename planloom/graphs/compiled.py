@@ -2,37 +2,40 @@
 
 import contextlib
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from typing import Any, Self
 
 from langchain_core.runnables import RunnableConfig
-from langgraph._internal._config import ensure_config
-from langgraph._internal._constants import (
-    CONFIG_KEY_CHECKPOINTER,
-    CONFIG_KEY_READ,
-    CONFIG_KEY_RUNTIME,
-)
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 from pydantic import TypeAdapter
 
+from planloom import compat
 from planloom.concurrency import iterate, wait_for
 from planloom.errors import UsageError
-from planloom.execution.agent import Agent
-from planloom.execution.results import progress
-from planloom.execution.session import Session
-from planloom.graphs.nesting import SCOPE, Bookmark
-from planloom.graphs.wiring import BOOKMARK, SESSION
-from planloom.reasoning.intake import begin, is_unfinished, repeats_given_plan
-from planloom.settings import Settings, chosen_for_run
-from planloom.state import Entry, Input, Output, State
-from planloom.storage.database import Database, check_format, connect
+from planloom.graphs import contexts
+from planloom.graphs.nesting import BOOKMARK, SCOPE, Bookmark
+from planloom.graphs.requests import Incoming, accept, with_open_turn
+from planloom.graphs.threads import Threads
+from planloom.run.agent import Agent
+from planloom.run.context import SCOPE as SUBGOAL
+from planloom.run.context import SERVICES
+from planloom.run.results import current_steps
+from planloom.run.services import Services
+from planloom.run.turns import is_unfinished
+from planloom.settings import Settings, chosen_for_run, for_run
+from planloom.state import Input, Output, State, StepState
 from planloom.storage.journal import Journal
-from planloom.storage.savers import Saver, backend_at, backend_of, load_checkpoint, with_async
+from planloom.storage.migrations import upgrade_state
+from planloom.storage.turn_journal import TurnJournal
 
 
 class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
     agent: Agent
+
+    @property
+    def _threads(self) -> Threads:
+        return Threads(self, self.agent.journal)
 
     def copy(self, update: dict[str, Any] | None = None) -> Self:
         twin = super().copy(update)
@@ -42,160 +45,121 @@ class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
     def get_input_jsonschema(self, config: RunnableConfig | None = None) -> dict[str, Any]:
         return TypeAdapter(Input).json_schema()
 
+    def invoke(self, *args: Any, **options: Any) -> Any:
+        config = args[1] if len(args) > 1 else options.get("config")
+        return wait_for(self.ainvoke(*args, **options), self._threads.loop(config))
+
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
-        yield from iterate(self.astream(input, config, **options), self._loop(config))
+        yield from iterate(self.astream(input, config, **options), self._threads.loop(config))
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> AsyncGenerator[Any, None]:
-        merged = ensure_config(self.config, config)
-        saver = self._saver(merged)
+        merged, threads = compat.ensure_config(self.config, config), self._threads
+        saver = threads.saver(merged)
         # Inside another graph, that graph owns the thread and decides whether this is a resume.
-        nested = CONFIG_KEY_READ in merged["configurable"]
+        nested = compat.is_nested(merged)
+        served = not nested and bool(merged["configurable"].get("assistant_id"))
         own: dict[str, Any] = dict((config or {}).get("configurable", {}))
         if isinstance(input, Command) and input.resume is None and _starts_a_turn(input.update):
             input = input.update
-        is_new = input is not None and not isinstance(input, Command)
-        async with self._open(merged, lock=not nested) as (database, thread):
-            before = await self._before(saver, merged, own) if saver and not nested else {}
-            if not (is_new or before or nested):
+        incoming = None
+        if input is not None and not isinstance(input, Command):
+            incoming = Incoming(input, may_give_plan=self.agent.accept_plans or not served)
+
+        async with threads.open(merged, lock=not nested) as (database, thread):
+            before = await threads.before(saver, merged, own) if saver and not nested else {}
+            if not (incoming or before or nested):
                 raise UsageError(f"Thread {thread} has no run to resume: start one with a goal.")
+            if incoming and await self._is_resent(incoming, before, config):
+                incoming = input = None
             context = options.get("context")
-            chosen = self._chosen_settings(context, merged)
-            if "turn" in before and (not is_new or is_unfinished(before)):
-                chosen = before["turn"]["settings"] | chosen
-            settings = self.agent.settings.model_copy(update=chosen)
-            session = Session(self.agent, settings, context, database, thread)
-            own |= {SESSION: session, BOOKMARK: None}
+            if context is None:
+                context = getattr(compat.parent_runtime(merged), "context", None)
+            chosen = self._chosen_settings(options.get("context"), context, merged)
+            if "turn" in before and (not incoming or is_unfinished(before)):
+                chosen = upgrade_state(before)["turn"]["settings"] | chosen
+            if not incoming and before.get("turn", {}).get("next", "__end__") != "__end__":
+                now = contexts.hashes_of(context, thread)
+                contexts.require_same(before["turn"].get("context", {}), now)
+
+            settings = for_run(self.agent.settings, chosen)
+            services = Services(self.agent, settings, context, database, thread, served)
+            own |= {SERVICES: services, BOOKMARK: None, SUBGOAL: None}
             try:
-                turn = _turn_id(merged["configurable"], nested)
+                turn = _turn_id(merged["configurable"], served)
                 if saver and nested:
-                    bookmark = Bookmark(
-                        (await session.books(SCOPE)).journal, merged["configurable"]
-                    )
-                    own |= {CONFIG_KEY_CHECKPOINTER: saver, BOOKMARK: bookmark}
-                    turn = bookmark.unfinished_turn() or turn
-                if is_new and await repeats_given_plan(session, input, before):
-                    input = None
-                elif is_new:
-                    input = await begin(session, input, before, turn)
-                    input["turn"]["settings"] = chosen
+                    bookmark = Bookmark((await services.journal(SCOPE)).rows, merged)
+                    own |= {compat.CHECKPOINTER: saver, BOOKMARK: bookmark}
+                    turn, before = bookmark.unfinished_turn() or turn, bookmark.last_ending()
+                if incoming:
+                    request = with_open_turn(await accept(services, incoming, turn), before)
+                    request |= {"settings": chosen, "context": contexts.hashes_of(context, thread)}
+                    input = {"messages": incoming.messages, "request": request}
                 if saver:
                     # A side effect must never be ahead of the checkpoint that leads to it.
                     options["durability"] = "sync"
-                config = {**(config or {}), "configurable": own}
-                chunks: Any = super().astream(input, config, **options)
+                chunks: Any = super().astream(input, {**(config or {}), "configurable": own}, **options)
                 async with contextlib.aclosing(chunks):
                     async for chunk in chunks:
                         yield chunk
             finally:
-                await session.close()
+                await services.close()
 
-    def _chosen_settings(self, context: Any, config: RunnableConfig) -> dict[str, Any]:
-        inherited = getattr(config["configurable"].get(CONFIG_KEY_RUNTIME), "context", None)
-        has_form = context is not None and issubclass(self.context_schema or object, Settings)
-        return chosen_for_run(context or inherited, config, has_form)
+    async def _is_resent(self, incoming: Incoming, before: State, config: Any) -> bool:
+        """Whether the thread already has this request. Sending it again is then a resume."""
+        if "turn" not in before:
+            return False
+        if incoming.plan is not None and is_unfinished(before):
+            if before["turn"].get("received") == incoming.fingerprint:
+                return True
+        if not incoming.named or incoming.named[-1] is not incoming.messages[-1]:
+            return False
+        last = incoming.named[-1]
+        known = (await self.aget_state(config)).values.get("messages", [])
+        return any(each.id == last.id and each.content == last.content for each in known)
 
-    def invoke(self, *args: Any, **options: Any) -> Any:
-        config = args[1] if len(args) > 1 else options.get("config")
-        return wait_for(self.ainvoke(*args, **options), self._loop(config))
+    def _chosen_settings(self, own: Any, context: Any, config: RunnableConfig) -> dict[str, Any]:
+        has_form = own is not None and issubclass(self.context_schema or object, Settings)
+        return chosen_for_run(context, config, has_form)
 
-    async def ainvoke(self, *args: Any, **options: Any) -> Any:
-        result = await super().ainvoke(*args, **options)
-        state = getattr(result, "value", result)
-        if isinstance(state, dict) and state.get("structured_response") is not None:
-            assert self.agent.response_format
-            state["structured_response"] = self.agent.response_format.build(
-                state["structured_response"]
-            )
-        return result
-
-    def progress(self, config: RunnableConfig) -> list[Entry]:
+    def progress(self, config: RunnableConfig) -> list[StepState]:
         """Each step of the thread's plan as it stands now, even while it runs or after a crash."""
-        return wait_for(self.aprogress(config), self._loop(config))
+        return wait_for(self.aprogress(config), self._threads.loop(config))
 
-    async def aprogress(self, config: RunnableConfig) -> list[Entry]:
+    async def aprogress(self, config: RunnableConfig) -> list[StepState]:
         state, journal = await self.aread(config)
-        return progress(journal, state["plan"]["steps"])
+        return current_steps(journal, state["plan"]["steps"])
 
-    def read(self, config: RunnableConfig) -> tuple[State, Journal]:
-        return wait_for(self.aread(config), self._loop(config))
+    def read(self, config: RunnableConfig) -> tuple[State, TurnJournal]:
+        return wait_for(self.aread(config), self._threads.loop(config))
 
-    async def aread(self, config: RunnableConfig) -> tuple[State, Journal]:
+    async def aread(self, config: RunnableConfig) -> tuple[State, TurnJournal]:
         """The thread's stored state and the journal of its turn. It takes no lock."""
-        merged = ensure_config(self.config, config)
-        async with self._open(merged, lock=False) as (database, thread):
-            saver = self._saver(merged)
-            state = await self._before(saver, merged, {}) if saver else {}
-            if "turn" not in state:
+        merged, threads = compat.ensure_config(self.config, config), self._threads
+        async with threads.open(merged, lock=False) as (database, thread):
+            saver = threads.saver(merged)
+            if not saver or "turn" not in await threads.before(saver, merged, {}):
                 raise UsageError(f"Thread {thread} has no run: check its id and the checkpointer.")
-            # A checkpoint holds no messages of its own: LangGraph gathers them from earlier ones.
-            state["messages"] = (await self.aget_state(config)).values.get("messages", [])
-            journal = Journal(database, thread, state["turn"]["id"])
-            await journal.load()
-            return state, journal
+            # A checkpoint holds only changes, which LangGraph puts together.
+            state = upgrade_state({"messages": [], **(await self.aget_state(config)).values})
+            rows = Journal(database, thread, state["turn"]["id"])
+            await rows.load()
+            return state, TurnJournal(rows)
 
     def delete_thread(self, thread_id: str) -> None:
         """Delete a thread with its journal, unless it is running."""
-        wait_for(self.adelete_thread(thread_id), self._loop(None))
+        wait_for(self.adelete_thread(thread_id), self._threads.loop(None))
 
     async def adelete_thread(self, thread_id: str) -> None:
-        config = ensure_config(self.config, {"configurable": {"thread_id": thread_id}})
-        async with self._open(config, lock=True) as (database, thread):
-            if database and (saver := self._saver(config)):
-                await saver.adelete_thread(thread)
-                await database.call(database.backend.delete, thread)
-
-    def _saver(self, config: RunnableConfig) -> Saver | None:
-        saver = self._resolve_checkpointer(config)
-        return with_async(saver) if saver else None
-
-    def _loop(self, config: RunnableConfig | None) -> Any:
-        """An async saver is tied to its loop, so sync calls run there."""
-        loop = getattr(self._saver(ensure_config(self.config, config)), "loop", None)
-        return loop if loop and loop.is_running() else None
-
-    @contextlib.asynccontextmanager
-    async def _open(
-        self, config: RunnableConfig, lock: bool
-    ) -> AsyncIterator[tuple[Database | None, str]]:
-        saver, thread = self._saver(config), config["configurable"].get("thread_id")
-        if not saver:
-            yield None, str(thread or "")
-            return
-        if thread is None:
-            raise UsageError(
-                'A checkpointer needs a thread: pass {"configurable": {"thread_id": …}}.'
-            )
-        backend = backend_at(self.agent.journal) if self.agent.journal else await backend_of(saver)
-        async with connect(backend) as database:
-            with backend.errors():
-                async with database.holding(str(thread)) if lock else contextlib.nullcontext():
-                    yield database, str(thread)
-
-    async def _before(self, saver: Saver, config: RunnableConfig, own: dict[str, Any]) -> State:
-        """The state that the run starts from."""
-        known = config["configurable"]
-        thread = {"thread_id": known["thread_id"], "checkpoint_ns": known.get("checkpoint_ns", "")}
-        saved = await load_checkpoint(saver, {"configurable": thread})
-        if saved and (asked := known.get("checkpoint_id")):
-            if asked == saved.checkpoint["id"]:
-                own.pop("checkpoint_id", None)  # naming the latest is a resume, and no fork
-            else:
-                saved = await load_checkpoint(
-                    saver, {"configurable": thread | {"checkpoint_id": asked}}
-                )
-        state: Any = saved.checkpoint["channel_values"] if saved else {}
-        check_format(state.get("turn", {}).get("format", 0), f"Thread {thread['thread_id']}")
-        before: State = state
-        return before
+        await self._threads.delete(thread_id)
 
 
 def _starts_a_turn(update: Any) -> bool:
     return isinstance(update, Mapping) and bool(update.get("messages"))
 
 
-def _turn_id(known: Mapping[str, Any], nested: bool) -> str:
+def _turn_id(known: Mapping[str, Any], served: bool) -> str:
     # LangGraph's server may start a run over after a crash, which must find the same journal.
-    served = not nested and known.get("assistant_id") and known.get("run_id")
-    return uuid.UUID(str(served)).hex if served else uuid.uuid4().hex
+    run_id = known.get("run_id") if served else None
+    return uuid.UUID(str(run_id)).hex if run_id else uuid.uuid4().hex

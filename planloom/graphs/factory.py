@@ -10,13 +10,12 @@ from langgraph.store.base import BaseStore
 from planloom import settings as settings_
 from planloom.calls.adapter import adapt
 from planloom.errors import UsageError
-from planloom.execution.agent import Agent, Checks
+from planloom.run.agent import Agent, Checks
 from planloom.graphs.compiled import PlanGraph
 from planloom.graphs.wiring import wire
 from planloom.hints import ToolLike
 from planloom.llm.client import ModelLike, Models
 from planloom.llm.structured import Format
-from planloom.nodes import NODES
 from planloom.storage.savers import Location, Saver, open_saver, require_journal, with_async
 
 
@@ -34,6 +33,7 @@ def create_plan_agent(
     store: BaseStore | None = None,
     context_schema: type[Any] | None = None,
     name: str | None = None,
+    accept_plans: bool = False,
     **settings: Any,
 ) -> PlanGraph:
     """Build the agent as a compiled LangGraph graph.
@@ -52,8 +52,11 @@ def create_plan_agent(
         store: A LangGraph store, for lessons and for tools.
         context_schema: The type of the run's context. By default that is `Settings`.
         name: The graph's name.
+        accept_plans: Whether a LangGraph server's clients may send plans of their own.
         **settings: Any field of `Settings`.
     """
+    if not isinstance(system_prompt, str | SystemMessage | None):
+        raise UsageError("`system_prompt` must be text or a SystemMessage: pass one of those.")
     agent = Agent(
         models=Models(model, models or {}),
         tools=adapt(tools or (), interrupt_on or {}),
@@ -65,7 +68,7 @@ def create_plan_agent(
         else system_prompt or "",
         response_format=Format(response_format) if response_format is not None else None,
         journal=journal,
-        nodes=NODES,
+        accept_plans=accept_plans,
     )
     if stray := agent.checks.tools.keys() - agent.tools.keys():
         raise UsageError(f"A check names {min(stray)!r}, which is no tool: check its spelling.")
@@ -75,7 +78,7 @@ def create_plan_agent(
         checkpointer = open_saver(checkpointer)
     elif checkpointer and not journal:
         require_journal(checkpointer)
-    compiled = wire(context_schema or settings_.form(agent.settings)).compile(
+    compiled = wire(agent, context_schema or settings_.form(agent.settings)).compile(
         with_async(checkpointer) if checkpointer else checkpointer,
         store=store,
         name=name or "planloom",

@@ -12,7 +12,7 @@ from langgraph.store.base import BaseStore
 
 from planloom.environment import Options, read_text
 from planloom.errors import UsageError
-from planloom.execution.agent import Checks
+from planloom.run.agent import Checks
 from planloom.graphs.compiled import PlanGraph
 from planloom.graphs.factory import create_plan_agent
 from planloom.hints import as_tool

@@ -3,11 +3,17 @@
 import re
 from importlib.resources import files
 from string import Template
+from typing import Any
+
+from langchain_core.messages import BaseMessage
 
 _PROMPTS = {
     file.name.removesuffix(".txt"): Template(file.read_text(encoding="utf-8").strip())
     for file in (files("planloom.llm") / "prompts").iterdir()
 }
+CITE = "Cite each file or page that you draw on as [source: its path or URL]."
+CLAIM_CHECK = "planloom-claim-check"
+"""The id of the system message of a request that checks an answer's claims."""
 _DATA_TAG = re.compile(r"<(?=/?data\b)", re.IGNORECASE)
 
 
@@ -22,3 +28,15 @@ def data(text: str) -> str:
 
 def sections(*parts: str | None) -> str:
     return "\n\n".join(part for part in parts if part)
+
+
+def media_of(message: BaseMessage) -> list[dict[str, Any]]:
+    """The message's images and files, as it has them."""
+    blocks = message.content if isinstance(message.content, list) else []
+    return [block for block in blocks if isinstance(block, dict) and block.get("type") != "text"]
+
+
+def with_media(message: BaseMessage, media: list[dict[str, Any]]) -> BaseMessage:
+    if not media:
+        return message
+    return message.model_copy(update={"content": [{"type": "text", "text": message.text}, *media]})

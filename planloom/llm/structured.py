@@ -23,6 +23,15 @@ def misfit(value: Any, schema: dict[str, Any]) -> str | None:
     return f"at {error.json_path}: {preview(error.message, 400)}" if error else None
 
 
+def schema_error(schema: Any) -> str | None:
+    """Why this is no JSON Schema, if it is none."""
+    try:
+        Draft202012Validator.check_schema(schema)
+    except SchemaError as error:
+        return error.message
+    return None if isinstance(schema, dict) else "it is no mapping"
+
+
 def instruction(schema: dict[str, Any]) -> str:
     return f"Reply with JSON alone, fitting this schema: {compact(schema)}"
 

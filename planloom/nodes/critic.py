@@ -1,51 +1,48 @@
-"""Pick the cheapest remedy for what failed, or critique a draft of the answer."""
+"""Pick the cheapest recovery for what failed, or critique a draft of the answer."""
 
 from planloom.concurrency import gather_all
-from planloom.execution.failures import OWN_FAULTS
-from planloom.execution.run import Run
-from planloom.reasoning.oversight import critique
-from planloom.reasoning.remedies import apply, choose, needs_remedy
-from planloom.state import Node
+from planloom.review.judges import critique
+from planloom.review.repair import applied, choose
+from planloom.run import steps
+from planloom.run.context import Run
+from planloom.state import Update
 
 _MOST_AT_ONCE = 16  # more failures than this are the plan's fault, and not each step's
 
 
-async def critic(run: Run) -> Node:
-    if run.drafts:
-        run.drafts[-1]["critique"] = await critique(run, run.drafts[-1]["text"]) or ""
-        return "respond"
+async def critic(run: Run) -> Update:
+    if drafts := run.state["drafts"]:
+        last = {**drafts[-1], "critique": await critique(run, drafts[-1]["text"]) or ""}
+        return run.goto("respond") | {"drafts": [*drafts[:-1], last]}
     if run.turn["stop"]:
-        return "goal_check"
-    failed = list(filter(needs_remedy, run.steps))
-    # With nobody to ask, a step that waits cannot go on, and mending it would change its calls.
-    mendable = [entry for entry in failed if run.session.can_ask or entry["status"] != "waiting"]
-    chosen = await gather_all(choose(run, entry) for entry in mendable[:_MOST_AT_ONCE])
-    remedies = [remedy for remedy in chosen if remedy]
-    for entry in failed:
-        entry["spent"] = True
-    for remedy in remedies:
-        apply(run, remedy)
-    if remedies:
-        return "executor"
-    return _without_remedy(run, examined_now=bool(failed))
+        return run.goto("goal_check")
+    failed = list(filter(steps.needs_remedy, run.steps))
+    # With nobody to ask, a step that waits cannot go on, and repairing it would change its calls.
+    repairable = [step for step in failed if run.services.can_ask or step["status"] != "waiting"]
+    chosen = await gather_all(choose(run, step) for step in repairable[:_MOST_AT_ONCE])
+    states = [steps.with_recovery(s, "exhausted") if steps.needs_remedy(s) else s for s in run.steps]
+    for remedy in filter(None, chosen):
+        states = applied(run, states, remedy)
+    update: Update = {"plan": {**run.plan, "steps": states}}
+    if any(chosen):
+        return update | run.goto("executor")
+    return update | _without_remedy(run.after(update), examined_now=bool(failed))
 
 
-def _without_remedy(run: Run, examined_now: bool) -> Node:
-    statuses = {entry["status"] for entry in run.steps}
+def _without_remedy(run: Run, examined_now: bool) -> Update:
+    statuses = {step["status"] for step in run.steps}
     if "pending" in statuses:
-        return "goal_check"  # the executor paused for it
+        return run.goto("goal_check")  # the executor paused for it
     if "waiting" in statuses:
-        return "executor" if run.session.can_ask and examined_now else "goal_check"
-    failed = [e for e in run.steps if e.get("failure") in OWN_FAULTS and not e.get("final")]
-    if (said := run.turn["said"]) and run.has_planner:
-        run.turn["said"] = None
-        run.turn["goal"] += f"\n\nThe user turned down a call, and wrote: {said}"
-        return run.send_back("feedback", said)
+        return run.goto("executor" if run.services.can_ask and examined_now else "goal_check")
+    if (said := run.turn["rejection"]) and run.has_planner:
+        goal = f"{run.turn['goal']}\n\nThe user turned down a call, and wrote: {said}"
+        return run.back_to_planner("feedback", said, goal=goal, rejection=None)
+    failed = {s["id"] for s in run.steps if steps.has_failed(s) and not steps.is_given_up(s)}
     if not failed or (run.plan.get("open") and run.has_planner):
-        return "goal_check"
+        return run.goto("goal_check")
     if run.can_replan:
-        return run.send_back("failure", "")
-    for entry in failed:
-        entry["final"] = True
-    blocked = any(entry.get("failure") == "blocked" for entry in run.steps)
-    return "executor" if blocked else "goal_check"
+        return run.back_to_planner("failure", "")
+    states = [steps.with_recovery(s, "abandoned") if s["id"] in failed else s for s in run.steps]
+    blocked = any(step.get("failure") == "blocked" for step in states)
+    return run.goto("executor" if blocked else "goal_check") | {"plan": {**run.plan, "steps": states}}

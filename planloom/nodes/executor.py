@@ -1,46 +1,84 @@
 """Run every step that can run."""
 
-from planloom.execution.results import is_open
-from planloom.execution.run import Run
+from planloom.errors import UsageError
 from planloom.execution.scheduler import Scheduler
-from planloom.reasoning.oversight import check_due_at
-from planloom.reasoning.remedies import needs_remedy
-from planloom.state import Node
+from planloom.plan.schema import Step
+from planloom.review import claims
+from planloom.review.judges import check_due_at
+from planloom.run import steps
+from planloom.run.context import Run
+from planloom.run.results import plan_output
+from planloom.run.turns import GIVEN
+from planloom.state import PlanState, StepState, Update
 
 
-async def executor(run: Run) -> Node:
-    turn = run.turn
-    if run.under_review and turn["reviewed"] != run.plan_id:
-        if run.session.can_ask:
-            return "approval"
-        turn["stop"] = "the plan needs a review, and there is no checkpointer to wait in"
+async def executor(run: Run) -> Update:
+    stop = run.turn["stop"]
+    if run.under_review and run.turn["reviewed"] != run.plan_id:
+        if run.services.can_ask:
+            return run.goto("approval")
+        stop = "the plan needs a review, and there is no checkpointer to wait in"
     elif run.settings.plan_only:
-        turn["stop"] = "the run was to make a plan and no more"
-    _notice_fork(run)
-    run.emit("plan", steps=[dict(entry) for entry in run.steps], todo=run.plan.get("todo", []))
-    if turn["stop"]:
-        return "critic"
+        stop = "the run was to make a plan and no more"
+    states, passes = _steps_to_run(run), run.turn["passes"] + 1
+    run.emit("plan", steps=states, todo=run.plan.get("todo", []))
+    if stop:
+        return run.goto("critic", stop=stop, passes=passes) | {"plan": {**run.plan, "steps": states}}
+
     scheduler = Scheduler(run, pause_at=check_due_at(run))
-    for entry in run.steps:
-        scheduler.add(entry)
-    questions = await scheduler.finish()
-    unfinished = any(entry["status"] == "pending" or needs_remedy(entry) for entry in run.steps)
+    for state in states:
+        scheduler.add(state)
+    if not (run.plan.get("open") or any(job.writes for job in scheduler.jobs.values())):
+        claims.begin(run)
+    states, questions = await scheduler.finish()
+    update: Update = {"plan": _with_output(run, states)}
+    items = (item for job in scheduler.jobs.values() for item in job.items)
+    stop = next((item.error for item in items if item.failure == "budget"), None)
+
+    unfinished = any(step["status"] == "pending" or steps.needs_remedy(step) for step in states)
     # Other work comes before an approval, but no repair may change a call that is in doubt.
-    in_doubt = any(question["kind"] == "in_doubt" for question in questions)
-    if not (questions and run.session.can_ask) or (unfinished and not in_doubt):
-        return "critic"
-    turn["calls_to_ask"] = f"ask/{run.epoch}"
-    run.journal.note(f"ask/{run.epoch}", {"questions": questions})
-    return "approval"
+    in_doubt = any(question.kind == "in_doubt" for question in questions)
+    if not (questions and run.services.can_ask) or (unfinished and not in_doubt):
+        return update | run.goto("critic", stop=stop, passes=passes)
+    waiting = run.journal.note_questions(run.epoch, questions)
+    return update | run.goto("approval", waiting=waiting, stop=stop, passes=passes)
 
 
-def _notice_fork(run: Run) -> None:
-    """A pass that another checkpoint has begun is a fork's, and must not replay old reads."""
-    key = f"pass/{run.plan_id}/{run.turn['passes']}"
-    run.turn["passes"] += 1
-    first = run.journal.get(key)
-    if first is None:
-        run.journal.note(key, {"epoch": run.epoch})
-    elif first["epoch"] != run.epoch:
-        for entry in filter(is_open, run.steps):
-            entry["key"] = run.new_key(entry)
+def _steps_to_run(run: Run) -> list[StepState]:
+    if run.services.distrusts_plans:
+        _refuse_unvetted_steps(run)
+    if not run.journal.is_fork(run.plan_id, run.turn["passes"], run.epoch):
+        return run.steps
+    # A fork must not replay the reads of the other branch.
+    return [{**step, "key": run.new_key(step)} if steps.is_open(step) else step for step in run.steps]
+
+
+def _refuse_unvetted_steps(run: Run) -> None:
+    """A server's client can edit the state, and must not get a plan of its own in that way."""
+    for step in run.steps:
+        record = run.journal.plan(step["plan"])
+        if not record or (record.steps is not None and steps.signature(Step.read(step)) not in record.steps):
+            raise UsageError(
+                f"Step {step['id']} did not come from the planner: build the agent with "
+                "accept_plans=True to let a server's clients give or change plans."
+            )
+
+
+def _with_output(run: Run, states: list[StepState]) -> PlanState:
+    """The plan, with what its statements have said of it."""
+    plan: PlanState = {**run.plan, "steps": states}
+    own = [step for step in states if step["plan"] == run.plan_id and "code" in step]
+    if not own:
+        return plan
+    output = plan_output(run.journal, states, run.plan_id)
+    if output.ends_plan:
+        plan = steps.without(plan, "open")
+    elif run.plan_id != GIVEN and run.settings.mode != "plan_once" and not any(map(steps.is_open, own)):
+        plan["open"] = True  # its `answer` was in a branch that was not taken
+    if output.unmet:
+        plan["unmet"] = list(dict.fromkeys([*plan.get("unmet", ()), *output.unmet]))
+    if output.criteria:
+        plan["criteria"] = output.criteria
+    if output.todo:
+        plan["todo"] = output.todo
+    return plan

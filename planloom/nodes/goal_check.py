@@ -1,27 +1,45 @@
 """Hold the work against the goal: by code always, and by a model when there is cause."""
 
-from planloom.execution.run import Run
-from planloom.reasoning.outcomes import unmet_work
-from planloom.reasoning.oversight import judge_progress, needs_judge
-from planloom.state import Node
+from planloom.nodes.planner import ask_user
+from planloom.planning.feedback import reused_writes
+from planloom.review.judges import judge_progress, judge_writes, needs_judge
+from planloom.review.outcomes import shortfalls
+from planloom.run.context import Run
+from planloom.run.results import plan_output
+from planloom.run.turns import GIVEN
+from planloom.state import Update
 
 
-async def goal_check(run: Run) -> Node:
-    statuses = {entry["status"] for entry in run.steps}
-    paused = "pending" in statuses and not run.turn["answer"]
-    if run.turn["stop"] or ("waiting" in statuses and not paused):
-        return "respond"
+async def goal_check(run: Run) -> Update:
+    turn, statuses = run.turn, {step["status"] for step in run.steps}
+    paused = "pending" in statuses and not turn["answer"]
+    if turn["stop"] or ("waiting" in statuses and not paused):
+        return run.goto("respond")
+    output = plan_output(run.journal, run.steps, run.plan_id)
+    if output.question:
+        return ask_user(run, output.question)
     more_to_plan = bool(run.plan.get("open")) and run.has_planner and "rejected" not in statuses
     finished = not (paused or more_to_plan)
     if finished and run.plan.get("open"):
-        run.turn["unmet"] += run.plan.get("todo") or ["the plan was open, and could not go on"]
-    if finished and (run.turn["unmet"] or unmet_work(run)):
-        return "respond"  # code has decided, and no opinion can make it a success
-    if needs_judge(run, finished) and (fault := await judge_progress(run, finished)):
-        if run.can_replan:
-            return run.send_back("goal_check", fault)
-        run.turn["unmet"].append(fault)
-        return "respond"
+        left = run.plan.get("todo") or ["the plan was open, and could not go on"]
+        return run.goto("respond", unmet=[*turn["unmet"], *left])
+    if finished and (turn["unmet"] or shortfalls(run)):
+        return run.goto("respond")  # code has decided, and no opinion can make it a success
+
+    found = await judge_writes(run) if output.answer is not None else None
+    judged = not found and not (finished and run.plan.get("unmet")) and needs_judge(run, finished)
+    if judged:
+        found = await judge_progress(run, finished)
+        run = run.after({"turn": {**turn, "checked_at": run.meter.clock()}})
+    if found and run.can_replan:
+        return run.back_to_planner("goal_check", found)
+    if found:
+        return run.goto("respond", unmet=[*turn["unmet"], found])
     if paused:
-        return "executor"
-    return run.send_back("round", "") if more_to_plan else "respond"
+        return run.goto("executor")
+    if more_to_plan:
+        return run.back_to_planner("round", "")
+    may_plan = run.has_planner and run.plan_id != GIVEN and run.settings.mode != "plan_once"
+    if may_plan and reused_writes(run, run.plan_id):  # its author must hear of that
+        return run.back_to_planner("round", "", judged=run.plan_id)
+    return run.goto("respond")

@@ -1,42 +1,94 @@
 """Ask the model for a plan, an answer or a question."""
 
-from planloom.execution.failures import BudgetError, StepError
-from planloom.execution.run import Run
-from planloom.reasoning.claims import may_cover_dropped_writes
-from planloom.reasoning.memory import recall_lessons
-from planloom.reasoning.planning import propose, record
-from planloom.state import Node
+from langchain_core.messages import AIMessage
+
+from planloom.faults import BudgetError, StepError
+from planloom.llm.client import Listener
+from planloom.plan.order import may_write
+from planloom.plan.schema import Step
+from planloom.planning.conversation import summarised
+from planloom.planning.early import EarlyStart
+from planloom.planning.feedback import is_table
+from planloom.planning.prompt import Conversation, conversation
+from planloom.planning.proposals import adopt, propose
+from planloom.planning.reading import Proposal
+from planloom.review.speaker import Speaker
+from planloom.run import steps
+from planloom.run.context import Run
+from planloom.run.results import named_values
+from planloom.state import FINISHED, Update
 
 
-async def planner(run: Run) -> Node:
-    turn = run.turn
-    if turn["rounds"] >= run.settings.max_rounds:
+class _Listeners(Listener):
+    def __init__(self, *listeners: Listener) -> None:
+        self._listeners = listeners
+
+    def hear(self, text: str) -> None:
+        for listener in self._listeners:
+            listener.hear(text)
+
+    def restart(self) -> bool:
+        return all([listener.restart() for listener in self._listeners])  # noqa: C419
+
+
+async def planner(run: Run) -> Update:
+    if run.turn["rounds"] >= run.settings.max_rounds:
         raise BudgetError("max_rounds", run.settings.max_rounds)
-    if not turn["history"]:
-        turn["lessons"] = await recall_lessons(run)
-    run.plan.pop("answer", None)
+    vetted_whole = run.under_review or run.settings.critique_plan or run.agent.checks.plan
+    early = Listener() if vetted_whole or run.settings.plan_only else EarlyStart(run)
+    speaker = Speaker(run, may_stream=not _needs_verifying(run), may_repeat=True)
     try:
-        proposal = await propose(run)
+        update: Update = {"memory": await summarised(run)}
+        run = run.after(update)
+        so_far = await conversation(run)
+        proposal = await propose(run, so_far, _Listeners(early, speaker))
     except StepError as error:
-        if error.kind == "budget":
+        if error.code == "budget":
             raise
-        note = turn["history"][-1]["note"] if turn["history"] else None
-        turn["unmet"] += [note["text"]] if note and note["text"] else []
-        turn["unmet"].append(str(error))
-        return "respond"
-    record(run, proposal)
+        note = run.turn["history"][-1]["note"] if run.turn["history"] else None
+        unmet = [*run.turn["unmet"], *([note["text"]] if note and note["text"] else []), str(error)]
+        return run.goto("respond", unmet=unmet) | {"plan": steps.without(run.plan, "answer")}
+    finally:
+        early.restart()
+        speaker.close()
+
+    verify = _needs_verifying(run)
+    update |= adopt(run, proposal)
+    run = run.after(update)
     if proposal.plan:
-        return "approval" if run.under_review and run.session.can_ask else "executor"
+        return update | run.goto("approval" if run.under_review and run.services.can_ask else "executor")
     if proposal.question:
-        if run.session.can_ask:
-            turn["question"] = proposal.question
-            return "approval"
-        turn["answer"], turn["stop"] = proposal.question, "a question needs the user's answer"
-        return "respond"
-    turn["answer"] = proposal.answer
-    turn["unmet"] += proposal.unmet
-    run.plan.pop("open", None)
-    run.plan.pop("todo", None)
-    doubted = run.steps and (turn["replans"] or run.plan.get("criteria"))
-    doubted = doubted or may_cover_dropped_writes(run)
-    return "goal_check" if doubted and not proposal.unmet else "respond"
+        return update | ask_user(run, proposal.question)
+    answer = None if _missed_text(run, so_far, proposal) else proposal.answer
+    return update | {"plan": steps.without(run.plan, "open", "todo")} | run.goto(
+        "goal_check" if verify and not proposal.unmet else "respond",
+        answer=answer,
+        streamed=speaker.finish(answer or ""),
+        unmet=[*run.turn["unmet"], *proposal.unmet],
+    )
+
+
+def ask_user(run: Run, question: str) -> Update:
+    if run.scope.parent:
+        return run.goto("respond", unmet=[*run.turn["unmet"], f"it needs to know: {question}"])
+    if not run.services.can_ask:
+        return run.goto("respond", answer=question, stop="a question needs the user's answer")
+    asked = AIMessage(question, id=f"planloom-question-{run.epoch}", name=run.agent.name)
+    return run.goto("approval", question=question) | {"messages": [asked]}
+
+
+def _needs_verifying(run: Run) -> bool:
+    """Whether an answer in the planner's own words must first pass the goal check."""
+    if not run.steps or run.turn["judged"] == run.plan_id:
+        return False
+    note = run.turn["history"][-1]["note"]
+    unfinished = (Step.read(step) for step in run.steps if step["status"] not in FINISHED)
+    drops_writes = note and note["reason"] == "message" and any(may_write(s, run.scope.tools) for s in unfinished)
+    return bool(run.turn["replans"] or run.plan.get("criteria") or drops_writes)
+
+
+def _missed_text(run: Run, so_far: Conversation, proposal: Proposal) -> bool:
+    """Whether a JSON step fetched more text than the planner could see. `respond` reads it all."""
+    cut = [step for step in run.steps if step["id"] in so_far.cut and "code" not in step]
+    values = named_values(run.journal, cut).values()
+    return not proposal.unmet and not all(map(is_table, values))

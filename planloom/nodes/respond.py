@@ -1,74 +1,93 @@
 """Write the answer, and say truly how the run ended."""
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, AIMessageChunk
 
-from planloom.execution import citations
-from planloom.execution.run import Run
+from planloom.compat import stream_message
+from planloom.faults import StepError
 from planloom.llm.prompting import sections
-from planloom.reasoning.answers import MissingError, Speaker, compose, has_writer, is_heard, notes
-from planloom.reasoning.claims import false_claim, told_once
-from planloom.reasoning.memory import keep_findings, keep_lessons
-from planloom.reasoning.outcomes import outcome_of
-from planloom.state import Node
+from planloom.planning.conversation import summarised
+from planloom.planning.memory import keep_for_user, remembered
+from planloom.review import citations, claims
+from planloom.review.answers import MissingError, compose, has_writer, notes
+from planloom.review.outcomes import outcome_of
+from planloom.review.speaker import Speaker
+from planloom.run import steps
+from planloom.run.context import Run
+from planloom.state import Update
 
 _REVISIONS_FOR_A_CHECK = 2
 
 
-async def respond(run: Run) -> Node:
-    settings, checked = run.settings, run.agent.checks.answer is not None
-    reviewed = (settings.refine or checked) and not run.sub and not run.turn["stop"]
-    if run.drafts:
-        last = run.drafts[-1]
-        allowed = max(settings.refine, _REVISIONS_FOR_A_CHECK * checked)
-        if not last["critique"] or len(run.drafts) > allowed or not has_writer(run):
-            if last["critique"]:
-                run.turn["unmet"].append(f"the answer was not accepted: {last['critique']}")
-            return await _deliver(run, last["text"], None)
-    elif claim := await false_claim(run):
-        if run.can_replan and not told_once(run):
-            return run.send_back("claim", claim)
-        run.turn["answer"] = None
-        run.turn["unmet"].append("the model reported an action that no call has made")
+async def respond(run: Run) -> Update:
+    settings, drafts = run.settings, run.state["drafts"]
+    checked = run.agent.checks.answer is not None
+    if drafts:
+        last, allowed = drafts[-1], max(settings.refine, _REVISIONS_FOR_A_CHECK * checked)
+        if not last["critique"] or len(drafts) > allowed or not has_writer(run):
+            refused = [f"the answer was not accepted: {last['critique']}"] if last["critique"] else []
+            return await _deliver(_with_unmet(run, refused), last["text"], None)
 
-    final = not (reviewed or run.sub or run.response_format or citations.expected(run))
-    speaker = Speaker(_message_id(run)) if final and is_heard(run) else None
+    run = await _with_summary(run)
+    speaker, (outcome, _) = Speaker(run, may_stream=True), outcome_of(run)
     try:
-        text = await compose(run, outcome_of(run), speaker)
+        answer = await compose(run, outcome, speaker)
     except MissingError as missing:
-        return run.send_back("evidence", str(missing))
-    if not (run.response_format or (speaker and speaker.spoken)):
+        return run.back_to_planner("evidence", str(missing))
+    finally:
+        speaker.close()
+    text, streamed = answer.text, speaker.finish(answer.text) or run.turn["streamed"]
+    run = _with_unmet(run, answer.unmet, answer.stop)
+
+    if not (outcome["unmet"] or answer.unmet) and (claim := await claims.false_claim(run, text)):
+        notes_so_far = (each["note"] for each in run.turn["history"])
+        if run.can_replan and not any(n and n["reason"] == "claim" for n in notes_so_far):
+            return run.back_to_planner("claim", claim)
+        run = _with_unmet(run, ["the model reported an action that no call has made"])
+        text, streamed = "", None
+    if not (run.scope.response_format or streamed):
         # A user's check says what the answer must look like, so code adds no list to it.
-        text = citations.verify(run, text)
-        text = sections(text, None if run.sub or checked else citations.listing(run, text))
-    if reviewed and text and not run.turn["stop"]:
-        run.drafts.append({"text": text, "critique": None})
-        return "critic"
-    return await _deliver(run, text, speaker)
+        text = text if run.scope.parent else citations.verify(run, text)
+        text = sections(text, None if run.scope.parent or checked else citations.listing(run, text))
+    if (settings.refine or checked) and text and not (run.scope.parent or run.turn["stop"]):
+        return run.goto("critic") | {"drafts": [*drafts, {"text": text, "critique": None}]}
+    return await _deliver(run, text, streamed)
 
 
-def _message_id(run: Run) -> str:
-    return f"planloom-{run.turn['id'][:8]}-{run.epoch}"
+async def _with_summary(run: Run) -> Run:
+    """A turn with a given plan has had no planner to summarise a long conversation."""
+    if not has_writer(run) or run.turn["answer"]:
+        return run
+    try:
+        return run.after({"memory": await summarised(run)})
+    except StepError:
+        return run
 
 
-async def _deliver(run: Run, text: str, speaker: Speaker | None) -> Node:
-    if form := run.response_format:
+def _with_unmet(run: Run, unmet: list[str], stop: str | None = None) -> Run:
+    changes = {"unmet": [*run.turn["unmet"], *unmet], "stop": run.turn["stop"] or stop}
+    return run.after({"turn": {**run.turn, **changes}})
+
+
+async def _deliver(run: Run, text: str, streamed: str | None) -> Update:
+    update: Update = {}
+    if form := run.scope.response_format:
         fits = form.fits(text)
-        run.output["structured_response"] = form.read(text) if fits else None
-        if not fits and not outcome_of(run)["unmet"]:
-            run.turn["unmet"].append("the answer does not fit response_format")
-    outcome = run.output["outcome"] = outcome_of(run)
-    for entry in run.steps:
-        if entry["status"] in ("pending", "running", "waiting"):
-            entry["status"] = "blocked"
-    if run.sub:
-        run.turn["answer"] = text
-        return "__end__"
-    run.turn["answer"] = None
-    answer = sections(text, shortfalls := notes(run, outcome))
-    if speaker:
-        speaker.add(shortfalls)
-    run.output["messages"] = [AIMessage(answer, id=_message_id(run), name=run.agent.name)]
-    keep_findings(run)
-    await keep_lessons(run)
+        update["structured_response"] = form.build(form.read(text)) if fits else None
+        if not fits and not outcome_of(run)[0]["unmet"]:
+            run = _with_unmet(run, ["the answer does not fit response_format"])
+    outcome, shortfalls = outcome_of(run)
+    plan = {**run.plan, "steps": list(map(steps.left_undone, run.steps))}
+    update |= {"outcome": outcome, "plan": plan}
+    if run.scope.parent:
+        return update | run.goto("__end__", answer=text)
+
+    added = notes(run, outcome, shortfalls)
+    if streamed and added:
+        stream_message(AIMessageChunk(content=f"\n\n{added}", id=streamed))
+    message_id = streamed or f"planloom-{run.turn['id'][:8]}-{run.epoch}-answer"
+    message = AIMessage(sections(text, added), id=message_id, name=run.agent.name)
+    carries = bool(run.ledger.still_open(outcome["status"] == "done"))
+    await keep_for_user(run)
     run.emit("outcome", outcome=outcome)
-    return "__end__"
+    update |= {"messages": [message], "memory": {**remembered(run), "carries_writes": carries}}
+    return update | run.goto("__end__", answer=None, streamed=None)

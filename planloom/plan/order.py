@@ -1,7 +1,7 @@
 """The order that side effects impose on steps, beyond the results they refer to."""
 
-from collections.abc import Mapping
-from typing import Protocol
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol
 
 from planloom.plan.schema import Step
 
@@ -12,7 +12,13 @@ class ToolFacts(Protocol):
     @property
     def writes(self) -> bool: ...
 
-    def faults(self, args: dict[str, object], unknown: set[str]) -> list[str]:
+    @property
+    def python_name(self) -> str: ...
+
+    def bind(self, positional: Sequence[Any], keywords: Mapping[str, Any], /) -> dict[str, Any]:
+        """The arguments by name. Raises TypeError as a function would."""
+
+    def argument_errors(self, args: dict[str, Any], unknown: Iterable[str] = (), /) -> list[str]:
         """What is wrong with these arguments. Those in `unknown` have no value yet."""
 
 

@@ -1,18 +1,23 @@
-"""Finding a plan, or other JSON, in a model's text: when it is whole, and while it streams."""
+"""Finding a plan, or other JSON, in a model's text."""
 
 import json
 import re
+from collections.abc import Collection
 from typing import Any
 
+from planloom.plan.compiler import parses
 from planloom.plan.values import as_text
 
 _decoder = json.JSONDecoder(strict=False)  # models put real line breaks in strings
-_STEPS = re.compile(r'"steps"\s*:\s*\[')
-_STRUCTURE = re.compile(r'["\\{}\[\]]')
-_STEP = re.compile(r"""[{,]\s*["'](?:tool|python|think|agent)["']\s*:\s*["']""")
-_OTHER_REPLY = re.compile(r"""[{,]\s*["']?steps["']?\s*:\s*\[|[{,]\s*"(?:ask|unmet)"\s*:""")
-_START = re.compile(r"""(?:\[\s*)?\{\s*["']""")
-_STEP_KEYS = {"tool", "python", "think", "agent"}
+_STEP_KEYS = {"tool", "python", "think", "agent", "code"}
+_STEPS = re.compile(r"""["']?steps\\?["']?\s*:\s*"?\[""")
+_STEP = re.compile(r"""[{,]\s*\\*["'](?:tool|python|think|agent)\\*["']\s*:\s*\\*["']""")
+PLAN_FENCE = re.compile(r"(?:^|(?<=[.:。：]))[ \t]*(`{3,}) ?plan[ \t]*\r?\n", re.MULTILINE)
+_OTHER_FENCE = re.compile(r"^[ \t]*(`{3,}|~{3,})", re.MULTILINE)
+CALL_TAG = re.compile(
+    r"<\|?(tool_call|function_call|function=|invoke |python_tag)|<[｜|]\s*(DSML|tool)|\[TOOL_CALLS]"
+)
+_MOST_FENCES = 50
 
 
 def read_json(text: str) -> Any:
@@ -38,71 +43,64 @@ def texts_of(value: Any) -> list[str]:
     return [as_text(each) for each in (value if isinstance(value, list) else [value]) if each]
 
 
-def tools_named(text: str) -> list[str]:
-    """Even in a plan that is broken."""
-    return re.findall(r'"tool"\s*:\s*"([^"]+)"', text)
+def is_quoted(before: str) -> bool:
+    """Whether what follows this text stands inside a fenced block."""
+    opened = ""
+    for fence in _OTHER_FENCE.findall(before):
+        opened = ("" if fence.startswith(opened) else opened) if opened else fence
+    return bool(opened)
 
 
-def read_planner(text: str) -> dict[str, Any] | None:
-    """The planner's JSON, or None if the reply is an answer. Raises ValueError if it is broken."""
-    if not (_STEP.search(text) or _OTHER_REPLY.search(text)):
+def plan_block(text: str) -> str | None:
+    """What the reply's `plan` block holds. Raises ValueError if it has several."""
+    opening = next((m for m in PLAN_FENCE.finditer(text) if not is_quoted(text[: m.start()])), None)
+    if not opening:
         return None
-    start = _START.search(text)
-    if not start:
-        raise ValueError("it is not a JSON object")
-    value, end = _decoder.raw_decode(text, start.start())
-    if _STEP.search(text, end) or text[end:].lstrip().startswith((",", "]", "}")):
-        raise ValueError("it goes on after the plan has closed: send exactly one JSON object")
+    rest = text[opening.end() :]
+    fences = list(re.finditer(rf"{opening[1]}[ \t\r]*$", rest, re.MULTILINE))[:_MOST_FENCES]
+    # A string in the code may hold a fence of its own.
+    closing = next((m for m in fences if parses(rest[: m.start()])), next(iter(fences), None))
+    if closing and PLAN_FENCE.search(rest, closing.end()):
+        raise ValueError("it has more than one plan block: send exactly one")
+    return rest[: closing.start()] if closing else rest
+
+
+def json_reply(text: str) -> dict[str, Any] | None:
+    """A reply that is nothing but JSON steps, `ask` or `unmet`. Raises ValueError if broken."""
+    text = re.sub(r"^```(?:json)?\s*|\s*```$", "", text.strip())
+    if not text.startswith(("{", "[")):
+        return None
+    try:
+        value = _decoder.decode(text)
+    except ValueError as error:
+        if _STEP.search(text) or _STEPS.search(text):
+            raise ValueError(f"its JSON is broken: {error}") from None
+        return None
     if isinstance(value, dict) and value.keys() == {"plan"}:
         value = value["plan"]
-    if has_steps(loose := {"steps": value if isinstance(value, list) else [value]}):
+    loose = {"steps": value if isinstance(value, list) else [value]}
+    if has_steps(loose) and _STEP.search(text):
         return loose
-    if isinstance(value, dict) and value.keys() & {"steps", "ask", "unmet"}:
-        return value
-    if _STEPS.search(text) and _STEP.search(text):
-        raise ValueError("`steps` must be at its top level")
+    if value == {} or (isinstance(value, dict) and value.keys() & {"steps", "ask", "unmet"}):
+        return dict(value)
     return None  # JSON that the user asked for
 
 
-class StepScanner:
-    """Yields each step of a streaming plan as soon as it is whole, reading each character once."""
-
-    def __init__(self) -> None:
-        self._head: str | None = ""
-        self._pieces: list[str] = []
-        self._depth = 0
-        self._in_string = self._escaped = False
-
-    def feed(self, text: str) -> list[Any]:
-        if self._head is not None:
-            text = self._head + text
-            if not (found := _STEPS.search(text)):
-                self._head = text[-40:]
-                return []
-            self._head, text = None, text[found.end() :]
-        steps: list[Any] = []
-        start, skip = 0, 0 if self._escaped else -1
-        for mark in _STRUCTURE.finditer(text):
-            at, sign = mark.start(), mark.group()
-            if at == skip or self._depth < 0:
-                continue
-            if sign == "\\":
-                skip = at + 1
-            elif sign == '"':
-                self._in_string = not self._in_string
-            elif not self._in_string:
-                self._depth += 1 if sign in "{[" else -1
-                if sign == "{" and self._depth == 1:
-                    start, self._pieces = at, []
-                elif sign == "}" and self._depth == 0:
-                    steps.append(self._decode(text[start : at + 1]))
-        self._escaped = skip == len(text)
-        if self._depth > 0:
-            self._pieces.append(text[start:])
-        return steps
-
-    def _decode(self, end: str) -> Any:
-        try:
-            return _decoder.decode("".join(self._pieces) + end)
-        except ValueError:
-            return None
+def looks_like_calls(text: str, functions: Collection[str]) -> bool:
+    """Whether the text may be a try at calling these, in a form that does not run."""
+    if CALL_TAG.search(text) or (_STEPS.search(text) and _STEP.search(text)):
+        return True
+    named = re.findall(
+        r"""["'](?:name|tool|function|action)["']\s*:\s*["']([^"']+)|^Action: *([\w.-]+)""",
+        text,
+        re.MULTILINE,
+    )
+    if any(name in functions for pair in named for name in pair):
+        return True
+    blocks = re.findall(r"```\w*\n(.*?)(?:```|\Z)", text, re.DOTALL)
+    for code in blocks or [text.strip("`")]:
+        called = set(re.findall(r"(?<![\w.])(?<!def )(\w+)\(", code))
+        defined = set(re.findall(r"\bdef (\w+)", code))
+        if any(name in functions for name in called - defined) and (blocks or parses(code)):
+            return True
+    return False

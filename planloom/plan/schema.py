@@ -18,24 +18,14 @@ from planloom.plan.expressions import Expression, parse
 from planloom.plan.templates import bare, holes
 from planloom.plan.values import compact, preview
 
-Kind = Literal["tool", "python", "think", "agent"]
-KINDS: tuple[Kind, ...] = ("tool", "python", "think", "agent")
+Kind = Literal["tool", "python", "think", "agent", "code"]
+KINDS: tuple[Kind, ...] = ("tool", "python", "think", "agent", "code")
 
-PROGRESS = {
-    "status": "how far the step has come",
-    "preview": "the start of its result",
-    "items": "how many items a fan-out has",
-    "items_done": "how many of them are finished",
-    "error": "what went wrong",
-    "failure": "what kind of thing went wrong",
-    "plan": "the plan that the step came with",
-    "key": "where its results are in the journal",
-    "attempt": "how often its calls have been made anew",
-    "remedies": "how many remedies the critic has tried",
-    "spent": "the critic has no further remedy",
-    "final": "nothing will mend it, so the rest may go on",
-    "kept": "a later plan took it over with the items that it had",
-}
+PROGRESS = frozenset(
+    {"status", "preview", "items", "items_done", "error", "failure", "internal", "recovery"}
+    | {"plan", "key", "attempt", "remedies"}
+    | {"spent", "final", "kept"}  # in the states of format 1
+)
 """The fields that state adds to a step. A plan taken from state can be given as it is."""
 
 _ALIASES = {"arguments": "args", "depends_on": "after", "description": "title"}
@@ -75,7 +65,7 @@ def _describe(fault: Any) -> str:
 
 
 class Body(Part):
-    """What a step does: exactly one of tool, python, think and agent."""
+    """What a step does: exactly one of tool, python, think, agent and code."""
 
     tool: str | None = None
     """The tool to call."""
@@ -89,15 +79,17 @@ class Body(Part):
     """A prompt for one model call with no tools."""
     agent: str | None = None
     """A sub-goal, planned and run in a context of its own."""
+    code: str | None = None
+    """A statement of a plan in Python, with the tools as functions."""
     tools: Texts | None = None
-    """The only tools that the sub-goal may use."""
+    """The only tools that the sub-goal may use. For code, the compiler lists those it may call."""
 
     @model_validator(mode="before")
     @classmethod
     def _plain_meaning(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        ignored = PROGRESS.keys() | ({"id", "title"} if cls is Body else set())
+        ignored = {*PROGRESS} | ({"id", "title"} if cls is Body else set())
         if isinstance(data.get("items"), str | list):
             ignored.remove("items")  # a mistaken for_each, which must not vanish
         named = {_ALIASES.get(key, key): value for key, value in data.items()}
@@ -106,7 +98,7 @@ class Body(Part):
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         if sum(bool(getattr(self, kind)) for kind in KINDS) != 1:
-            raise ValueError("a step needs exactly one of tool, python, think and agent")
+            raise ValueError("a step needs exactly one of tool, python, think, agent and code")
         if (self.args or self.literal) and not self.tool:
             raise ValueError("only a tool step takes args; refer to results by their ids")
         return self
@@ -120,7 +112,8 @@ class Body(Part):
         """One line on what it does."""
         if self.tool:
             return f"{self.tool}({preview(compact(self.args | self.literal)[1:-1], 160)})"
-        return f"{self.kind}: {preview(' '.join(getattr(self, self.kind).split()), 160)}"
+        text = preview(" ".join(getattr(self, self.kind).split()), 160)
+        return text if self.code else f"{self.kind}: {text}"
 
     def expressions(self) -> Iterator[Expression]:
         if self.python:
@@ -151,10 +144,25 @@ class Step(Body):
     """A JSON Schema that the result must fit."""
     allow_error: bool = False
     """An error is an ordinary result."""
+    allow_partial: bool = False
+    """Write even if a fan-out that it draws on has failed items."""
     done_when: str | None = None
     """A criterion in words, judged by the critic."""
     fallback: Body | None = None
     """What to do instead once this has failed for good."""
+    line: int | None = None
+    """For code: where it begins in its plan."""
+    variables: Texts = Field(default=[])
+    """For code: those that hold its result. The compiler lists them."""
+
+    @model_validator(mode="after")
+    def _code_stands_alone(self) -> Self:
+        own = {"id", "title", "code", "tools", "after", "line", "variables", "again"}
+        if self.code and self.dump().keys() - own:
+            raise ValueError("a code step says its loops, conditions and checks in its code")
+        if self.fallback and self.fallback.code:
+            raise ValueError("a fallback cannot be code: use try and except in a code step")
+        return self
 
     @property
     def bodies(self) -> list[Body]:
@@ -211,7 +219,7 @@ class Plan(Part):
     """In a given plan: what it is for, with {{input}} holes. With a goal it can be replanned."""
     inputs: dict[str, Any] = Field(default={})
     """In a given plan: its inputs, each with its default."""
-    format: Literal[1] | None = None
+    format: Literal[1, 2] | None = None
     """In a saved plan: the version of this format."""
 
     @model_validator(mode="before")

@@ -1,19 +1,23 @@
 """Everything that can be known to be wrong with a plan before it runs."""
 
 import builtins
-import difflib
+import contextlib
 import graphlib
 import keyword
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from jsonschema import Draft202012Validator, SchemaError
 
+from planloom.plan.code_checks import check_statement, suggestion
+from planloom.plan.compiler import Linker
 from planloom.plan.expressions import ExpressionError
 from planloom.plan.order import Order, Tools, may_write
+from planloom.plan.program import MODEL_CALLS, Statement
 from planloom.plan.sandbox import MODULES
 from planloom.plan.schema import Body, Plan, Step
+from planloom.plan.syntax import bound_names, parse_code
 from planloom.plan.templates import holes
 
 _AMBIENT = MODULES | {name for name in vars(builtins) if name not in ("id", "input", "dir")}
@@ -28,8 +32,8 @@ class Rules:
     tools: Tools
     names: Collection[str] = ()
     """Inputs and earlier findings."""
-    finished: Collection[str] = ()
-    """The ids of this turn's finished steps, which are locked."""
+    finished: Sequence[Step] = ()
+    """The steps of this turn that the plan builds on. Their ids are taken."""
     max_steps: int = 5000
     read_only: bool = False
     agents: bool = True
@@ -37,53 +41,103 @@ class Rules:
     titles: bool = False
 
 
-def name_steps(steps: Iterable[Step], taken: Collection[str], first: int = 1) -> None:
-    """Give an id to each step that has none."""
-    for number, step in enumerate(steps, first):
-        if not step.id:
-            step.id = f"step{number}"
-            while step.id in taken:
-                step.id += "_"
+@dataclass(frozen=True)
+class Violation:
+    where: str
+    what: str
+    about_tools: bool = False
+    """A change to the tools, rather than a mistake in the plan, could explain it."""
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.what}" if self.where else self.what
 
 
-def plan_faults(plan: Plan, rules: Rules) -> list[str]:
-    if len(plan.steps) > rules.max_steps:
-        return [f"{len(plan.steps)} steps are over the limit of {rules.max_steps}: use for_each"]
-    ids = {step.id for step in plan.steps}
-    known = ids | {*rules.names, *rules.finished}
-    faults, seen = [], set()
-    for step in plan.steps:
-        if step.id in seen:
-            faults.append(f"{step.id}: two steps have this id")
-        seen.add(step.id)
-        faults += step_faults(step, known, rules)
-    try:
-        faults += _unknown("answer", (n for e in holes(plan.answer) for n in e.names), known)
-    except ExpressionError as error:
-        faults.append(f"answer: {error}")
-    return faults or _cycle(plan, ids, rules.tools)
+class Validator:
+    """Links and checks a plan's steps in their order, so it can follow a plan that streams."""
 
+    def __init__(self, rules: Rules, coming: Sequence[Step] = ()) -> None:
+        self._rules = rules
+        self._linker = Linker(rules.tools, rules.finished, {step.id for step in coming})
+        self._finished = {step.id for step in rules.finished}
+        self._seen: set[str] = set()
+        self._answered = False
+        self.known = {*rules.names, *self._finished, *self._linker.program.bound_by}
+        self._later: set[str] = set()
+        for step in coming:
+            self.known.add(step.id)
+            with contextlib.suppress(ExpressionError):  # `check` reports it
+                self._later.update(bound_names(parse_code(step.code)) if step.code else ())
+        self._results = {s.id for s in (*rules.finished, *coming) if not s.code} | {*rules.names}
 
-def step_faults(step: Step, known: Collection[str], rules: Rules) -> list[str]:
-    try:
-        faults = [*_own_faults(step, rules)]
+    def check(self, step: Step) -> list[Violation]:
+        try:
+            statement = self._linker.link(step)
+            found = [Violation(step.id, what) for what in self._about_step(step)]
+            if statement:
+                found += self._about_code(step, statement)
+            else:
+                found += self._about_json(step)
+        except ExpressionError as error:
+            hint = "" if step.code else " (text with {{ of its own goes in `literal`)"
+            found = [Violation(step.id, f"{error}{hint}")]
+        self._seen.add(step.id)
+        self.known.update([step.id, *step.variables])
+        self._results.update([] if step.code else [step.id])
+        return found
+
+    def _about_step(self, step: Step) -> Iterator[str]:
+        rules = self._rules
+        reserved = step.id in _RESERVED and not step.code
+        if not step.id.isidentifier() or keyword.iskeyword(step.id) or reserved:
+            yield "this cannot be an id: use a Python name of your own, such as orders_2"
+        if step.id in self._seen:
+            yield "two steps have this id"
+        if step.id in self._finished:
+            yield "a finished step has this id: use its result, or give the new step a new id"
+        if rules.read_only and may_write(step, rules.tools):
+            yield "it may write in a read-only run (if the tool only reads, pass read_only(tool))"
+        if stray := [name for name in step.after if name not in self.known]:
+            yield f"`after` names no step: {', '.join(stray)}"
+
+    def _about_code(self, step: Step, statement: Statement) -> Iterator[Violation]:
+        rules, program, effects = self._rules, self._linker.program, statement.effects
+        found = [*check_statement(statement, program, self._results, self._later)]
+        if effects.built_ins & MODEL_CALLS and not rules.model:
+            found.append((1, "it needs a model, and the agent has none", False))
+        if "agent" in effects.built_ins and not rules.agents:
+            found.append((1, "agent() cannot be nested this deep: do its work directly", False))
+        if self._answered and effects.makes_calls:
+            found.append((1, "it would never run, since the plan has ended by then", False))
+        first = parse_code(statement.source).body[0]
+        self._answered |= program.built_in(getattr(first, "value", first)) in ("answer", "ask")
+        step.after = sorted({*step.after, *statement.outside & self._results - {*rules.names}})
+        for line, what, about_tools in found:
+            where = f"line {step.line + line - 1}" if step.line else step.id
+            yield Violation(where, what, about_tools)
+
+    def _about_json(self, step: Step) -> Iterator[Violation]:
+        yield from (Violation(step.id, what) for what in _about_fields(step, self._rules))
         for body in step.bodies:
-            faults += _body_faults(body, rules)
-        if stray := [name for name in step.after if name not in known]:
-            faults.append(f"`after` names no step: {', '.join(stray)}")
-        names = step.names - set(step.after)
-        return [f"{step.id}: {fault}" for fault in faults] + _unknown(step.id, names, known)
+            yield from _about_body(step.id, body, self._rules)
+        yield from _unknown(step.id, step.names - set(step.after), self.known)
+
+
+def validate(plan: Plan, rules: Rules) -> list[Violation]:
+    """Everything that is wrong with the plan. Its steps are given their ids and links."""
+    if len(plan.steps) > rules.max_steps:
+        too_many = f"{len(plan.steps)} steps are over the limit of {rules.max_steps}: use a loop"
+        return [Violation("", too_many)]
+    validator = Validator(rules, plan.steps)
+    found = [violation for step in plan.steps for violation in validator.check(step)]
+    try:
+        names = (name for hole in holes(plan.answer) for name in hole.names)
+        found += _unknown("answer", names, validator.known)
     except ExpressionError as error:
-        return [f"{step.id}: {error} (text with {{{{ of its own goes in `literal`)"]
+        found.append(Violation("answer", str(error)))
+    return found or _cycle(plan, rules.tools)
 
 
-def _own_faults(step: Step, rules: Rules) -> Iterator[str]:
-    if not step.id.isidentifier() or keyword.iskeyword(step.id) or step.id in _RESERVED:
-        yield "this cannot be an id: use a Python name of your own, such as orders_2"
-    if step.id in rules.finished:
-        yield "a finished step has this id: use its result, or give the new step a new id"
-    if rules.read_only and may_write(step, rules.tools):
-        yield "it may write in a read-only run (if the tool only reads, pass read_only(tool))"
+def _about_fields(step: Step, rules: Rules) -> Iterator[str]:
     if rules.titles and not step.title:
         yield "it needs a `title`, since a person will review the plan"
     if step.done_when and not rules.model:
@@ -97,44 +151,36 @@ def _own_faults(step: Step, rules: Rules) -> Iterator[str]:
             yield f"`returns` is not a JSON Schema: {error.message}"
 
 
-def _body_faults(body: Body, rules: Rules) -> Iterator[str]:
+def _about_body(where: str, body: Body, rules: Rules) -> Iterator[Violation]:
     if body.kind in ("think", "agent") and not rules.model:
-        yield f"a {body.kind} step needs a model, and the agent has none"
+        yield Violation(where, f"a {body.kind} step needs a model, and the agent has none")
     if body.agent and not rules.agents:
-        yield "agent steps cannot be nested this deep: plan its work directly"
+        yield Violation(where, "agent steps cannot be nested this deep: plan its work directly")
     for name in [body.tool] if body.tool else body.tools or []:
         if name not in rules.tools:
-            yield f"there is no tool {name!r}{_suggestion(name, rules.tools)}"
+            yield Violation(where, f"there is no tool {name!r}{suggestion(name, rules.tools)}", True)
     if body.tool and body.tool in rules.tools:
         unknown = {name for name, value in body.args.items() if any(holes(value))}
-        yield from rules.tools[body.tool].faults(body.args | body.literal, unknown)
+        errors = rules.tools[body.tool].argument_errors(body.args | body.literal, unknown)
+        yield from (Violation(where, error, True) for error in errors)
 
 
-def _unknown(where: str, names: Iterable[str], known: Collection[str]) -> list[str]:
+def _unknown(where: str, names: Iterable[str], known: Collection[str]) -> list[Violation]:
     hints = {"item": " (it exists only under for_each)", "result": " (it exists only in a check)"}
     return [
-        f"{where}: unknown name {name!r}{hints.get(name) or _suggestion(name, known)}"
+        Violation(where, f"unknown name {name!r}{hints.get(name) or suggestion(name, known)}")
         for name in sorted(set(names))
         if name not in known and name not in _AMBIENT
     ]
 
 
-def _suggestion(name: str, known: Collection[str]) -> str:
-    close = difflib.get_close_matches(name, known, 1) if len(known) < 500 else []
-    return f" (did you mean {close[0]!r}?)" if close else ""
-
-
-def _cycle(plan: Plan, ids: set[str], tools: Tools) -> list[str]:
-    order = Order(tools)
+def _cycle(plan: Plan, tools: Tools) -> list[Violation]:
+    order, ids = Order(tools), {step.id for step in plan.steps}
     waits = {step.id: (step.names & ids).union(order.add(step)) for step in plan.steps}
     try:
         graphlib.TopologicalSorter(waits).prepare()
     except graphlib.CycleError as error:
         circle = " → ".join(error.args[1][:12])
-        return [f"steps wait for each other in a cycle ({circle}): list each after those it uses"]
+        what = f"steps wait for each other in a cycle ({circle}): list each after those it uses"
+        return [Violation("", what)]
     return []
-
-
-def about_tools(fault: str) -> bool:
-    """Whether a change to the tools, rather than a mistake in the plan, could explain a fault."""
-    return ": there is no tool " in fault or " cannot take these arguments " in fault

@@ -1,0 +1,198 @@
+"""One try of a tool call, under its time-out, and what its ending says about its effect."""
+
+import asyncio
+import time
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphBubbleUp, GraphInterrupt
+
+from planloom import remarks
+from planloom.calls.adapter import ToolResult
+from planloom.calls.deadline import on_progress
+from planloom.calls.model import call_until_valid, exchange
+from planloom.calls.returned_errors import ReturnedError, failure_sign, returned_error
+from planloom.calls.tool_errors import classify, describe
+from planloom.compat import ToolScope
+from planloom.effects.calls import Call, tool_runtime
+from planloom.effects.interrupts import with_answers
+from planloom.errors import ModelError
+from planloom.faults import FaultCode, StepError
+from planloom.llm.prompting import data, prompt
+from planloom.plan.replies import read_json
+from planloom.plan.values import fingerprint, parse_json_text, plain, preview
+from planloom.run.context import Run
+from planloom.storage.records import CallRecord, Interrupts
+
+_CANCEL_SECONDS = 0.2
+
+
+@dataclass
+class Attempt:
+    record: CallRecord
+    in_doubt: bool = False
+    """It failed, and may have taken effect all the same."""
+    timed_out: bool = False
+    still_running: bool = False
+    throttled: bool = False
+    retry_after: float | None = None
+    interrupts: Interrupts | None = None
+
+
+def _failed(code: FaultCode, message: str, internal: bool = False) -> CallRecord:
+    return CallRecord(error=message, failure=code, internal=internal)
+
+
+async def attempt(run: Run, call: Call, idempotency_key: str) -> Attempt:
+    tool, asked = call.tool, with_answers(run, call)
+    scope = ToolScope(fingerprint(run.journal.turn, call.key), asked.answers, asked.nested_answers)
+    config = scope.config(run.quiet_config)
+    config["metadata"] = {**config.get("metadata", {}), "planloom_step": call.site.label}
+    seconds = tool.timeout or run.settings.tool_timeout
+    timer = _Timer(seconds)
+    with remarks.collecting() as remarked:
+        # A task of its own, so that a tool that ignores cancellation cannot hold the run up.
+        task = asyncio.create_task(_invoke(run, call, idempotency_key, config, timer))
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    try:
+        await timer.wait(task)
+    except asyncio.CancelledError:
+        task.cancel()
+        raise
+    if not task.done():
+        record = _failed("outage", f"it timed out after {seconds:g} s")
+        running = await _abandon(run, call, task)
+        return Attempt(record, in_doubt=True, timed_out=True, still_running=running)
+
+    error = RuntimeError("the tool was cancelled") if task.cancelled() else task.exception()
+    if isinstance(error, GraphInterrupt) and error.args[0]:
+        pending = {each.id: plain(each.value) for each in error.args[0]}
+        asked = replace(asked, pending=pending, nested=not scope.interrupted_itself())
+        return Attempt(CallRecord(), interrupts=asked)
+    if isinstance(error, GraphBubbleUp):
+        return Attempt(_failed("error", "a tool cannot steer the graph around it"), in_doubt=True)
+    if error:
+        failure = classify(error, tool)
+        code: FaultCode = "outage" if failure.transient else "error"
+        return Attempt(
+            _failed(code, failure.message, internal=not failure.public),
+            in_doubt=not failure.not_applied,
+            throttled=failure.throttled,
+            retry_after=failure.retry_after,
+        )
+    tried = await _returned(run, call, task.result())
+    tried.record.remarks = remarked
+    return tried
+
+
+class _Timer:
+    """A time-out that starts again whenever the tool reports progress."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self.restart()
+
+    def restart(self) -> None:
+        self._end = time.monotonic() + self._seconds
+
+    async def wait(self, task: asyncio.Task[ToolResult]) -> None:
+        while not task.done() and (left := self._end - time.monotonic()) > 0:
+            await asyncio.wait([task], timeout=left)
+
+
+async def _invoke(
+    run: Run, call: Call, key: str, config: RunnableConfig, timer: _Timer
+) -> ToolResult:
+    on_progress.set(timer.restart)
+    remarks.current_turn.set(run.journal.turn)
+    return await call.tool.call(call.args, key, key, config, tool_runtime(run, key, config))
+
+
+async def _abandon(run: Run, call: Call, task: asyncio.Task[ToolResult]) -> bool:
+    """Give up on a call that timed out, and say whether it is a write that is still running."""
+    if not (call.tool.writes and not call.tool.signature.is_async):  # a thread cannot be stopped
+        task.cancel()
+    if not call.tool.writes:
+        return False
+    await asyncio.wait([task], timeout=_CANCEL_SECONDS)
+    if task.done():
+        return False
+    overdue, thread = run.agent.overdue_writes, run.services.thread or run.journal.turn
+    ended: Future[None] = Future()
+    ended.set_running_or_notify_cancel()
+    overdue.setdefault(thread, set()).add(ended)
+
+    def forget(_: object) -> None:
+        ended.set_result(None)
+        overdue[thread].discard(ended)
+        if not overdue[thread]:
+            del overdue[thread]
+
+    task.add_done_callback(forget)
+    return True
+
+
+async def wait_for_overdue_writes(run: Run, call: Call) -> None:
+    """A write that timed out could otherwise land after this one, and undo it."""
+    overdue = run.agent.overdue_writes.get(run.services.thread or run.journal.turn)
+    if not overdue:
+        return
+    waits = [asyncio.wrap_future(each) for each in tuple(overdue)]
+    _, running = await asyncio.wait(waits, timeout=max(run.settings.tool_timeout, 5))
+    if running:
+        raise StepError("refused", "an earlier write timed out and is still running")
+
+
+async def _returned(run: Run, call: Call, result: ToolResult) -> Attempt:
+    tool = call.tool
+    unusable: FaultCode = "check" if tool.writes else "refused"
+    if result.commands:
+        return Attempt(_failed(unusable, "the tool returned a Command, which a plan cannot apply"))
+    try:
+        value = plain(result.value)
+    except Exception as error:  # the value's own methods run here
+        return Attempt(_failed(unusable, f"its result cannot be kept: {describe(error)}", True))
+    is_json = isinstance(value, str) and not tool.document and parse_json_text(value) is not value
+    record = CallRecord(value=value, json_text=is_json)
+    sign = returned_error(value) if result.is_error else failure_sign(result.value, tool)
+    effect = await _effect(run, call, sign) if sign else "made"
+    if not sign or effect == "made":
+        record.source = str(call.args.get(tool.source or "", ""))
+        return Attempt(record)
+    record.error, record.failure = sign.message, "outage" if sign.transient else "error"
+    if effect == "refused" and not (tool.safe or sign.not_applied):
+        record.failure = "error"  # on a model's word alone a write is not sent again by itself
+    in_doubt = effect == "unknown"
+    return Attempt(record, in_doubt, throttled=sign.throttled, retry_after=sign.retry_after)
+
+
+async def _effect(run: Run, call: Call, sign: ReturnedError) -> str:
+    """Whether a call that returned a sign of failure was `made`, `refused` or is `unknown`."""
+    tool = call.tool
+    if sign.not_applied or tool.errors_are_refusals or (tool.safe and not sign.ambiguous):
+        return "refused"
+    if sign.ambiguous or not run.agent.models.has("critic"):
+        return "unknown"
+    about = f"The tool: {preview(tool.listing, 1000)}"
+    messages = exchange(prompt("returned_error"), about, f"Its reply: {data(sign.message)}")
+    name = f"returned/{fingerprint(tool.name, sign.message)}"
+    try:
+        effect: str = await run.services.once(
+            name, lambda: call_until_valid(run, "critic", name, messages, _read_effect)
+        )
+    except (StepError, ModelError):
+        return "unknown"
+    return effect
+
+
+def _read_effect(text: str) -> str:
+    try:
+        verdict = read_json(text)
+    except ValueError:
+        return "unknown"
+    if not isinstance(verdict, dict):
+        return "unknown"
+    if verdict.get("ok") is True:
+        return "refused"
+    return "made" if verdict.get("reason") == "succeeded" else "unknown"

@@ -1,0 +1,195 @@
+"""`call_tool`, through which every tool call goes. Its layers, from the outside in:
+
+1. validation of the tool and its arguments, with a person's edit applied
+2. replay: a call that is in the journal is not made again
+3. the ledger: a write that was made before, or is in doubt, is not made again unasked
+4. approval
+5. pacing, the budget and retries
+6. one attempt, in `attempts.py`, with the write's intent committed before it
+"""
+
+import asyncio
+import random
+import uuid
+from typing import Any
+
+from planloom.calls.attempts import Attempt, attempt, wait_for_overdue_writes
+from planloom.calls.slots import slot
+from planloom.effects.approvals import decision_on_doubt, require_approval
+from planloom.effects.calls import Call, CallSite
+from planloom.effects.interrupts import ask_about_interrupts, raise_unanswered
+from planloom.effects.ledger import Intent, Repeat
+from planloom.effects.targets import Target
+from planloom.faults import StepError
+from planloom.plan.values import opaque_in, shorten_args
+from planloom.run.context import Run
+from planloom.storage.records import CallRecord, Decision, Write
+
+_LONGEST_DELAY = 30
+
+
+async def call_tool(run: Run, site: CallSite, name: str, args: dict[str, Any]) -> Call:
+    """Return once the call's record is in the journal, whether the call worked or not.
+
+    Raises StepError if the call may not be made, and WaitingError if a person must decide.
+    """
+    call = _validated(run, site, name, args)
+    decision = run.decisions.get(call.id) if run.decisions else None
+    if decision and decision.args is not None:
+        call = call.edited(call.tool.fit(decision.args))
+    if not run.journal.find_call(call.key):
+        await run.services.once(call.key, lambda: _make(run, call, decision))
+    return call
+
+
+def _validated(run: Run, site: CallSite, name: str, args: dict[str, Any]) -> Call:
+    tool = run.scope.tools.get(name)
+    if tool is None or (tool.writes and run.settings.read_only):
+        raise StepError("refused", f"{name} is not among the tools that this run may use")
+    if opaque := opaque_in(args):
+        raise StepError("arguments", f"a {opaque.type} is not data, so it cannot be passed on")
+    args = tool.fit(args, run.journal.json_text)
+    if errors := tool.argument_errors(args):
+        raise StepError("arguments", errors[0])
+    return Call.of(site, tool, args)
+
+
+async def _make(run: Run, call: Call, decision: Decision | None) -> None:
+    if decision and decision.type == "respond":
+        await _record(run, call, CallRecord(value=decision.result, by_user=True))
+        return
+    write = _write_for(run, call) if call.tool.writes else None
+    if write and await _is_settled(run, call, write):
+        return
+    raise_unanswered(run, call)
+    if not (write and write.status == "in_doubt"):  # an approved call is not asked about again
+        if run.meter.failures[call.fingerprint] >= 2 and not call.site.again:
+            raise StepError("refused", "the same call has already failed twice")
+        await require_approval(run, call, decision)
+    if call.site.behind_waiting:
+        raise StepError("blocked", "an earlier item has not gone through")
+    await _with_retries(run, call, write)
+
+
+def _write_for(run: Run, call: Call) -> Write:
+    tool, site = call.tool, call.site
+    ordered = {name: call.args[name] for name in tool.parameters if name in call.args} | call.args
+    found = run.ledger.match(
+        Intent(
+            tool.name,
+            call.fingerprint,
+            site.origin,
+            Target(shorten_args(ordered)),
+            again=site.again,
+            always_runs=tool.rerun,
+            branch=run.branch,
+            continued=run.continued,
+        )
+    )
+    if isinstance(found, Repeat):
+        raise StepError("repeat", f"it was held back, since {found.earlier.call} was already made")
+    return found
+
+
+async def _is_settled(run: Run, call: Call, write: Write) -> bool:
+    """Whether the write is over with, by the ledger or by a person's word."""
+    if write.status == "in_doubt" and not write.safe:
+        run.ledger.note(write)
+        decision = decision_on_doubt(run, call, write)
+        if decision.type == "respond":
+            write.status, write.result, write.error = "made", call.key, ""
+            await _record(run, call, CallRecord(value=decision.result, by_user=True), write)
+            return True
+        if decision.type == "reject":
+            write.status = "skipped"
+            run.ledger.note(write)
+    if write.status == "skipped":
+        raise StepError("dropped", "it was in doubt, and the user chose to skip it")
+    if write.status == "made":
+        await _record(run, call, CallRecord(same=write.result), write)
+    return write.status == "made"
+
+
+async def _with_retries(run: Run, call: Call, write: Write | None) -> None:
+    tool, pacer = call.tool, run.services.pacers[call.tool.name]
+    start, tries, own_tries = 0.0, 0, 0
+    was_in_doubt = bool(write and write.status == "in_doubt" and write.safe)
+    while True:
+        async with pacer.turn(), tool.limit, slot(run):
+            if not tries:
+                if write and not tool.safe and pacer.too_many_doubts:
+                    raise StepError("blocked", f"the last calls to {tool.name} are all in doubt")
+                run.budget.require("tool_calls")
+                run.budget.spend("tool_calls", 1)
+                start = run.meter.clock()
+            tried = await _attempt(run, call, write, start)
+            tries, own_tries = tries + 1, own_tries + (not pacer.slowed)
+            was_in_doubt |= tried.in_doubt
+            if not _should_retry(run, call, tried, own_tries):
+                # Inside the slot, so that no more calls are unrecorded than may run at once.
+                tried.record.start, tried.record.tries = start, tries
+                await _finish(run, call, write, tried, was_in_doubt)
+                return
+            if write and not was_in_doubt:  # so that a kill during the wait raises no doubt
+                write.status = "not_applied"
+                run.ledger.note(write)
+        run.services.writing.discard(call.key)
+        run.emit("retry", id=call.site.origin[-1].step, remedy="retry", error=tried.record.error)
+        if not pacer.slowed:
+            delay = min(run.settings.retry_delay * 4 ** min(own_tries - 1, 10), _LONGEST_DELAY)
+            await asyncio.sleep(delay * random.uniform(0.75, 1.25))
+        run.budget.require_time()
+
+
+async def _attempt(run: Run, call: Call, write: Write | None, start: float) -> Attempt:
+    key = f"{write.turn or run.journal.turn}{write.key}" if write else run.journal.turn + call.key
+    idempotency_key = str(uuid.uuid5(uuid.NAMESPACE_OID, key))
+    if not write:
+        return await attempt(run, call, idempotency_key)
+    await wait_for_overdue_writes(run, call)
+    write.step, write.safe, write.error, write.at = call.site.label, call.tool.safe, "", start
+    run.services.writing.add(call.key)
+    await run.ledger.begin(write)
+    return await attempt(run, call, idempotency_key)
+
+
+def _should_retry(run: Run, call: Call, tried: Attempt, tries: int) -> bool:
+    pacer = run.services.pacers[call.tool.name]
+    if tried.record.failure != "outage":
+        pacer.answered()
+    if tried.in_doubt and not call.tool.safe:
+        pacer.left_in_doubt()
+        return False
+    if tried.record.failure != "outage" or tried.still_running or not run.settings.retries:
+        return False
+    if tried.timed_out:
+        return tries <= 1 and not pacer.slowed
+    pacer.failed(call.key, tried.throttled, tried.retry_after)
+    return pacer.slowed or (tries <= run.settings.retries and not pacer.gave_up)
+
+
+async def _finish(
+    run: Run, call: Call, write: Write | None, tried: Attempt, was_in_doubt: bool
+) -> None:
+    record = tried.record
+    if write:
+        made = record.failure in (None, "check") and not tried.interrupts
+        write.status = "made" if made else "in_doubt" if was_in_doubt else "not_applied"
+        write.result, write.error, write.internal = call.key, record.error, record.internal
+        write.failed_check = record.error if made else ""
+        run.ledger.note(write)
+    if tried.interrupts:
+        await ask_about_interrupts(run, call, tried.interrupts)
+    if write and write.status == "in_doubt" and not write.safe:
+        await run.journal.flush()
+        decision_on_doubt(run, call, write)
+    await _record(run, call, record, write)
+
+
+async def _record(run: Run, call: Call, record: CallRecord, write: Write | None = None) -> None:
+    record.tool, record.args = call.tool.name, shorten_args(call.args)
+    record.fingerprint, record.subgoals = call.fingerprint, run.budget.subgoals
+    if write:
+        record.write = write.key
+        run.ledger.note(write)
+    await run.record(call.key, record)

@@ -1,0 +1,105 @@
+"""Every private or beta LangGraph name that Planloom uses. tests/test_compat.py holds each one."""
+
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal import _constants as keys
+from langgraph._internal._config import ensure_config
+from langgraph._internal._scratchpad import PregelScratchpad
+from langgraph.channels.delta import DeltaChannel
+from langgraph.graph import add_messages
+from langgraph.graph.message import push_message
+from langgraph.pregel._messages import StreamMessagesHandler
+
+__all__ = ["CHECKPOINTER", "ensure_config"]
+
+CHECKPOINTER = keys.CONFIG_KEY_CHECKPOINTER
+
+
+def _add_all(messages: Any, writes: Sequence[Any]) -> Any:
+    return reduce(add_messages, writes, messages)
+
+
+def message_channel() -> Any:
+    return DeltaChannel(_add_all, snapshot_frequency=20)
+
+
+def checkpointer_of(graph: Any, config: RunnableConfig) -> Any:
+    return graph._resolve_checkpointer(config)
+
+
+def has_checkpointer(config: RunnableConfig) -> bool:
+    """Inside a node."""
+    return bool(config["configurable"].get(CHECKPOINTER))
+
+
+def is_nested(config: RunnableConfig) -> bool:
+    """Whether the config is that of a node of another graph."""
+    return keys.CONFIG_KEY_READ in config["configurable"]
+
+
+def parent_runtime(config: RunnableConfig) -> Any:
+    return config["configurable"].get(keys.CONFIG_KEY_RUNTIME)
+
+
+def node_path(config: RunnableConfig) -> str:
+    """The names of the nodes around a nested graph, without the ids of their tasks."""
+    return re.sub(r":[^|]*", "", config["configurable"].get("checkpoint_ns", ""))
+
+
+def streams_messages(config: RunnableConfig) -> bool:
+    handlers = getattr(config.get("callbacks"), "handlers", ())
+    return any(isinstance(handler, StreamMessagesHandler) for handler in handlers)
+
+
+def stream_message(message: BaseMessage) -> None:
+    """Put a message in the `messages` stream, and not in state."""
+    push_message(message, state_key=None)
+
+
+def detached(config: RunnableConfig) -> RunnableConfig:
+    """For a graph that runs inside a node and keeps no checkpoints of its own."""
+    known = config["configurable"] | {keys.CONFIG_KEY_DURABILITY: "async"}
+    return {**config, "configurable": known}
+
+
+class ToolScope:
+    """A tool call's own checkpoint namespace and interrupts.
+
+    LangGraph numbers the graphs and interrupts inside a node by their order, which replay changes.
+    """
+
+    def __init__(self, name: str, answers: Sequence[Any], nested: Mapping[str, Any]) -> None:
+        """`answers` are for the tool's own interrupts, and `nested` for those of graphs in it."""
+        self._name, self._nested, self._answered = name, nested, len(answers)
+        self._interrupts = itertools.count()
+        self._scratchpad = PregelScratchpad(
+            step=0,
+            stop=1,
+            call_counter=itertools.count().__next__,
+            interrupt_counter=self._interrupts.__next__,
+            get_null_resume=lambda consume: None,
+            resume=list(answers),
+            subgraph_counter=itertools.count().__next__,
+        )
+
+    def config(self, node: RunnableConfig) -> RunnableConfig:
+        known = {
+            keys.CONFIG_KEY_CHECKPOINT_NS: f"tool:{self._name}",
+            keys.CONFIG_KEY_SCRATCHPAD: self._scratchpad,
+            keys.CONFIG_KEY_RESUMING: True,
+            keys.CONFIG_KEY_RESUME_MAP: dict(self._nested),
+            keys.CONFIG_KEY_REPLAY_STATE: None,
+            keys.CONFIG_KEY_DURABILITY: "async",
+            keys.CONFIG_KEY_SEND: lambda writes: None,
+        }
+        return {**node, "configurable": node["configurable"] | known}
+
+    def interrupted_itself(self) -> bool:
+        """After an interrupt: whether the tool raised it, and not a graph inside the tool."""
+        return next(self._interrupts) > self._answered

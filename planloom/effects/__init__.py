@@ -1,0 +1,1 @@
+"""Side effects: the ledger of writes, approvals, and calls in doubt."""

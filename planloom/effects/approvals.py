@@ -1,0 +1,139 @@
+"""Which calls wait for a person, and what a person's decision covers."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from langchain_core.messages import ToolCall
+from langgraph.prebuilt.tool_node import ToolCallRequest
+
+from planloom.calls.adapter import Tool
+from planloom.calls.tool_errors import classify
+from planloom.concurrency import in_thread
+from planloom.effects.calls import Call, WaitingError, tool_runtime
+from planloom.effects.ledger import relation
+from planloom.faults import StepError
+from planloom.llm.prompting import sections
+from planloom.plan.values import compact, fingerprint, plain, shorten_args
+from planloom.run.context import Run
+from planloom.run.turns import GIVEN
+from planloom.storage.records import Decision, Write
+
+
+def _rejection(decision: Decision) -> StepError:
+    verb = "replaced" if decision.type == "edit" else "rejected"
+    said = f": {decision.message}" if decision.message else ""
+    return StepError("rejected", f"the user {verb} this call{said}")
+
+
+async def require_approval(run: Run, call: Call, decision: Decision | None) -> None:
+    """Return if the call may be made now. Raises WaitingError if a person must say."""
+    tool = call.tool
+    if decision and decision.type == "reject":
+        raise _rejection(decision)
+    if not decision and call.fingerprint in run.refusals:
+        raise _rejection(run.refusals[call.fingerprint])
+    shown = await _description(run, call) if tool.review or tool.ask else None
+    warning = _troubled_write(run, call)
+    if not (description := sections(warning, shown)):
+        if call.site.after_rejection and tool.writes:
+            raise StepError("blocked", "the user rejected an earlier write")
+        return
+    # A yes covers what was shown, once: a changed diff or a further try is asked about again.
+    basis = {"shown": fingerprint(shown) if tool.ask else None}
+    basis["try"] = str(call.site.position.attempt) if warning else None
+    if decision and decision.type == "edit" and decision.basis:
+        basis["shown"] = decision.basis["shown"]  # the person wrote these arguments
+    if not (decision and decision.basis == basis):
+        allowed = (tool.review or {}).get("allowed_decisions") or ["approve", "edit", "reject"]
+        question = call.question(call.id, "approval", description, list(allowed))
+        raise WaitingError(replace(question, basis=basis))
+
+
+async def _description(run: Run, call: Call) -> str | None:
+    tool, review, root = call.tool, call.tool.review, run.root
+    try:
+        if tool.ask and (text := await in_thread(partial(tool.ask, plain(call.args), _Seen(root)))):
+            return text
+        if not review:
+            return None
+        asked = ToolCall(name=tool.name, args=plain(call.args), id=call.key)
+        runtime = tool_runtime(run, call.key, run.quiet_config)
+        request = ToolCallRequest(asked, tool.original, root.state, runtime)
+        if "when" in review and not review["when"](request):
+            return None
+        given = review.get("description") or f"Step {call.site.label} wants to call {tool.name}."
+        return str(given(asked, root.state, root.runtime) if callable(given) else given)
+    except Exception as error:
+        failure = classify(error, tool)
+        raise StepError("error", failure.message, internal=not failure.public) from error
+
+
+def _troubled_write(run: Run, call: Call) -> str | None:
+    """A warning, if the call could take the place of a write that is in doubt or proved wrong."""
+    if call.tool.safe or call.tool.rerun:
+        return None
+    origin, values = call.site.origin, list(shorten_args(call.args).values())
+    for earlier in run.ledger.troubled(origin):
+        if getattr(run.agent.tools.get(earlier.tool), "rerun", False):
+            continue
+        same_plan = relation(origin, earlier.origin)[0] != "other_plan"
+        # A call in a later plan could take its place if it is about the same thing.
+        alike = any(value in values for value in earlier.args.values())
+        alike |= earlier.tool == call.tool.name and not (earlier.carried and earlier.args)
+        if earlier.status != "made":
+            about = "may already have taken effect"
+        elif same_plan or not call.site.again:
+            about = f"was already made, but {earlier.failed_check or earlier.wrong_input}"
+        else:
+            continue
+        if same_plan or alike:
+            return f"{earlier.call} {about}. Make this call as well?{_hint(call.tool)}"
+    return None
+
+
+def decision_on_doubt(run: Run, call: Call, write: Write) -> Decision:
+    """What a person has said of this try of the write. Raises WaitingError if nobody has."""
+    question = fingerprint(write.key, write.tries)
+    if decision := run.decisions.get(question):
+        return decision
+    text = (
+        f"This call to {call.tool.name} may or may not have taken effect "
+        f"({write.error or 'the run was cut off'}). Run it again? Answer `again` (approve), "
+        f"`happened` (respond, with its result if you have it) or `skip` (reject)."
+    )
+    allowed = ["approve", "respond", "reject"]
+    raise WaitingError(call.question(question, "in_doubt", text + _hint(call.tool), allowed))
+
+
+def _hint(tool: Tool) -> str:
+    if not tool.undeclared:
+        return ""
+    return (
+        f" You are asked because {tool.name} declares no hint (readOnlyHint or idempotentHint): "
+        f"if it is safe to repeat, pass read_only({tool.name}) or idempotent({tool.name})."
+    )
+
+
+class _Seen:
+    """`hints.Seen` for a run."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    def called(self, *tools: str) -> bool:
+        return not self._run.called_tools.isdisjoint(tools)
+
+    def user_texts(self) -> list[str]:
+        run = self._run
+        texts = [each.text for each in run.state.get("messages", ()) if each.type == "human"]
+        given = run.journal.plan(GIVEN)
+        return [*texts, run.turn["goal"], compact(run.scope.inputs), given.text if given else ""]
+
+    def results(self, *tools: str) -> list[Any]:
+        return [
+            record.data
+            for journal in {self._run.journal, *self._run.earlier_journals.values()}
+            for _, record in journal.calls()
+            if record.tool in tools and not (record.failure or record.same)
+        ]

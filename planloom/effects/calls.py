@@ -1,0 +1,92 @@
+"""A tool call that a plan asks for, and where in the plan it stands."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from langgraph.prebuilt import ToolRuntime
+
+from planloom.calls.adapter import Tool
+from planloom.plan.values import fingerprint, jsonable
+from planloom.run.context import Run
+from planloom.settings import Settings
+from planloom.storage.records import Origin, Question
+from planloom.storage.turn_journal import Position
+
+
+class WaitingError(Exception):
+    """A person must answer these before the step can go on."""
+
+    def __init__(self, *questions: Question) -> None:
+        self.questions = questions
+
+
+@dataclass(frozen=True)
+class CallSite:
+    label: str
+    """The step's id, after those of the agent steps around it."""
+    origin: Origin
+    position: Position
+    again: bool = False
+    """The plan says that repeating an earlier write is meant."""
+    behind_waiting: bool = False
+    """An earlier item waits, so this one may put its question but not run."""
+    after_rejection: bool = False
+    """A person has rejected an earlier write, so this one runs only with a yes of its own."""
+
+
+@dataclass(frozen=True)
+class Call:
+    site: CallSite
+    tool: Tool
+    args: dict[str, Any]
+    fingerprint: str
+    """Of the tool and its arguments."""
+    planned: str
+    """The same, before a person edited them."""
+
+    @classmethod
+    def of(cls, site: CallSite, tool: Tool, args: dict[str, Any]) -> "Call":
+        planned = tool.fingerprint(args)
+        return cls(site, tool, args, planned, planned)
+
+    def edited(self, args: dict[str, Any]) -> "Call":
+        return dataclasses.replace(self, args=args, fingerprint=self.tool.fingerprint(args))
+
+    @property
+    def key(self) -> str:
+        return self.site.position.call_key(self.fingerprint)
+
+    @property
+    def id(self) -> str:
+        """What a decision is about. A fork, which runs steps anew, keeps it."""
+        sites = [part for site in self.site.origin for part in (site.plan, site.step, site.item)]
+        return fingerprint(sites, self.planned)
+
+    def question(self, id: str, kind: Any, description: str, allowed: list[str]) -> Question:
+        return Question(
+            id,
+            kind,
+            self.site.label,
+            self.tool.name,
+            jsonable(self.args),
+            description,
+            allowed,
+            self.fingerprint,
+            edited=self.fingerprint != self.planned,
+        )
+
+
+def tool_runtime(run: Run, call_id: str, config: Any) -> ToolRuntime[Any, Any]:
+    runtime = run.root.runtime
+    return ToolRuntime(
+        state=run.root.state,
+        # Under our own schema LangGraph has dropped the keys that are meant for tools.
+        context=run.services.context if isinstance(runtime.context, Settings) else runtime.context,
+        config=config,
+        stream_writer=runtime.stream_writer,
+        tool_call_id=call_id,
+        store=runtime.store,
+        execution_info=runtime.execution_info,
+        server_info=runtime.server_info,
+    )

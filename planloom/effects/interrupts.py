@@ -1,0 +1,39 @@
+"""`interrupt()` inside a tool: the call is parked, and made again with the person's answer."""
+
+from dataclasses import replace
+
+from planloom.effects.calls import Call, WaitingError
+from planloom.plan.values import fingerprint, preview
+from planloom.run.context import Run
+from planloom.storage.records import Interrupts
+
+
+def _question_id(call: Call, interrupt: str) -> str:
+    return fingerprint(call.key, interrupt)
+
+
+def raise_unanswered(run: Run, call: Call) -> None:
+    """Return if the tool has no question left that waits."""
+    pending = run.journal.interrupts(call.key).pending
+    questions = [
+        replace(call.question(id, "interrupt", preview(value, 2000), ["respond"]), value=value)
+        for interrupt, value in pending.items()
+        if (id := _question_id(call, interrupt)) not in run.decisions
+    ]
+    if questions:
+        raise WaitingError(*questions)
+
+
+def with_answers(run: Run, call: Call) -> Interrupts:
+    """What the tool has asked so far, with every answer that has come."""
+    asked = run.journal.interrupts(call.key)
+    new = {each: run.decisions[_question_id(call, each)].result for each in asked.pending}
+    if asked.nested:
+        return Interrupts(asked.answers, asked.nested_answers | new)
+    return Interrupts([*asked.answers, *new.values()], asked.nested_answers)
+
+
+async def ask_about_interrupts(run: Run, call: Call, interrupts: Interrupts) -> None:
+    run.journal.note_interrupts(call.key, interrupts)
+    await run.journal.flush()
+    raise_unanswered(run, call)

@@ -1,0 +1,246 @@
+"""The ledger of a turn's writes, which says of each call whether it has been made before."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from planloom.effects.targets import Target
+from planloom.storage.records import CallRecord, Origin, Site, Write
+from planloom.storage.turn_journal import TurnJournal
+
+Relation = Literal[
+    "same",  # the same call of the same step
+    "sibling",  # another step or item of the same plan
+    "rerun",  # the same step, run anew
+    "other_plan",
+]
+
+
+def relation(new: Origin, old: Origin) -> tuple[Relation, Site]:
+    """How a call stands to an earlier one, with the earlier one's site where the two part."""
+    for ours, theirs in zip(new, old, strict=False):
+        if ours.plan != theirs.plan:
+            return "other_plan", theirs
+        if ours.step == theirs.step and ours.run != theirs.run:
+            return "rerun", theirs
+        if ours != theirs:
+            return "sibling", theirs
+    return "same", old[-1]
+
+
+@dataclass(frozen=True)
+class Intent:
+    """A call that may write, as the ledger sees it."""
+
+    tool: str
+    fingerprint: str
+    origin: Origin
+    target: Target
+    again: bool
+    """The plan says that a repeat is meant."""
+    always_runs: bool
+    """The tool's `rerun` hint."""
+    branch: Collection[str]
+    """The plans of this branch of the thread. Only their writes can be meant again."""
+    continued: Collection[str]
+    """The plans that ended well, and that this one goes on from rather than replaces."""
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """The call may repeat this write, and only the plan's author can say."""
+
+    earlier: Write
+
+
+class _Index:
+    """Writes by the run of the step that made them, so that siblings are passed over at once."""
+
+    def __init__(self) -> None:
+        self._runs: dict[Origin, dict[str, list[Write]]] = {}
+
+    @staticmethod
+    def _run(origin: Origin) -> Origin:
+        return (*origin[:-1], origin[-1]._replace(item=""))
+
+    def add(self, write: Write) -> None:
+        items = self._runs.setdefault(self._run(write.origin), {})
+        items.setdefault(write.origin[-1].item, []).append(write)
+
+    def remove(self, write: Write) -> None:
+        items, item = self._runs[self._run(write.origin)], write.origin[-1].item
+        items[item] = [other for other in items[item] if other is not write]
+        if not items[item]:
+            del items[item]
+
+    def __iter__(self) -> Iterator[Write]:
+        return (w for items in self._runs.values() for writes in items.values() for w in writes)
+
+    def at(self, origin: Origin) -> list[Write]:
+        return self._runs.get(self._run(origin), {}).get(origin[-1].item, [])
+
+    def elsewhere(self, origin: Origin) -> Iterator[Write]:
+        """Those of other plans, and of other runs of the same step."""
+        for run, items in self._runs.items():
+            if relation(origin, run)[0] in ("rerun", "other_plan"):
+                yield from (write for writes in items.values() for write in writes)
+
+
+class Ledger:
+    def __init__(self, journal: TurnJournal) -> None:
+        self._journal = journal
+        self._writes: dict[str, Write] = {}
+        self._counts: dict[str, int] = {}
+        self._equal: dict[str, _Index] = defaultdict(_Index)
+        self._by_target: dict[tuple[str, str], _Index] = defaultdict(_Index)
+        self._troubled: dict[str, Write] = {}
+        self._first_step: dict[tuple[str, str], str] = {}
+        """By plan and tool: the first step that has made a write of its own."""
+        self._latest: Write | None = None
+        for write in sorted(journal.writes(), key=lambda write: (write.at, write.number)):
+            self._add(write)
+            self._track(write)
+
+    def __iter__(self) -> Iterator[Write]:
+        return iter(sorted(self._writes.values(), key=lambda write: write.at))
+
+    def __getitem__(self, key: str) -> Write:
+        return self._writes[key]
+
+    def under(self, origin: Origin) -> list[Write]:
+        """What this call, or a sub-goal inside it, has made or may have made."""
+        inside = (w for w in self if relation(origin, w.origin)[0] == "same")
+        return [write for write in inside if write.may_have_happened]
+
+    def match(self, intent: Intent) -> Write | Repeat:
+        """The write that this call is: its own from before, one that it takes over, or a new one."""
+        equal = self._equal[intent.fingerprint]
+        if own := next((w for w in equal.at(intent.origin) if not w.failed_check), None):
+            return own
+        earlier = [w for w in equal.elsewhere(intent.origin) if self._may_stand_for(intent, w)]
+        # Unfinished work first: of two equal writes, it is the failed one that a replan retries.
+        earlier.sort(key=lambda w: (w.status == "made", w.origin[-1].item != intent.origin[-1].item))
+        if earlier:
+            if earlier[0].status == "made" and not self._is_redone_by(intent, earlier[0]):
+                return Repeat(earlier[0])
+            return self._take_over(earlier[0], intent.origin)
+        if reworded := self._same_target(intent):
+            return Repeat(reworded)
+        number = self._counts.get(intent.fingerprint, 0)
+        write = Write(intent.fingerprint, number, intent.origin, intent.tool, args=intent.target.args)
+        return self._add(write)
+
+    def _may_stand_for(self, intent: Intent, write: Write) -> bool:
+        kind, site = relation(intent.origin, write.origin)
+        if write.failed_check or (intent.always_runs and kind != "rerun"):
+            return False
+        if write.status != "made":
+            return True
+        # The author of a fork's plan has not seen the writes of the other branch.
+        seen = write.wrong_input or write.carried or (kind != "rerun" and site.plan in intent.branch)
+        return not (seen and (intent.again or intent.always_runs or self._overtaken(write)))
+
+    def _overtaken(self, write: Write) -> bool:
+        """On, off, on: a write that is safe to repeat is repeated if another may have undone it."""
+        last = self._latest
+        later = last and last.at > write.at and last.origin[0][:2] != write.origin[0][:2]
+        return write.safe and bool(write.carried or later)
+
+    def _is_redone_by(self, intent: Intent, write: Write) -> bool:
+        """Whether the call is plainly that write planned again, and not its twin."""
+        kind, site = relation(intent.origin, write.origin)
+        if kind == "rerun" or write.safe:
+            return True
+        ours = intent.origin[-1]
+        past_it = self._first_step.get((ours.plan, intent.tool), ours.step) != ours.step
+        in_place = write.origin[-1].item == ours.item
+        return site.plan not in intent.continued and in_place and not past_it
+
+    def _same_target(self, intent: Intent) -> Write | None:
+        if intent.again or intent.always_runs:
+            return None
+        for write in self._by_target[intent.tool, intent.target.first].elsewhere(intent.origin):
+            kind, site = relation(intent.origin, write.origin)
+            replaced = kind == "rerun" or site.plan not in intent.continued
+            sound = write.status == "made" and not (write.failed_check or write.wrong_input)
+            if replaced and sound and not write.safe and intent.target.matches(Target(write.args)):
+                return write
+        return None
+
+    def troubled(self, origin: Origin) -> Iterator[Write]:
+        """Writes in doubt or proved wrong, which a call from here could take the place of."""
+        for write in self._troubled.values():
+            if relation(origin, write.origin)[0] != "sibling" and not self.made_good(write):
+                yield write
+
+    def made_good(self, write: Write) -> bool:
+        """Whether a write that proved wrong has been made again, and rightly."""
+        return write.status == "made" and any(
+            w.status == "made" and not (w.failed_check or w.wrong_input) 
+            for w in self._equal[write.fingerprint]
+        )
+
+    def _indexes(self, write: Write) -> tuple[_Index, _Index]:
+        return self._equal[write.fingerprint], self._by_target[write.tool, Target(write.args).first]
+
+    def _add(self, write: Write) -> Write:
+        self._writes[write.key] = write
+        count = self._counts.get(write.fingerprint, 0)
+        self._counts[write.fingerprint] = max(count, write.number + 1)
+        for index in self._indexes(write):
+            index.add(write)
+        return write
+
+    def _take_over(self, write: Write, origin: Origin) -> Write:
+        for index in self._indexes(write):
+            index.remove(write)
+        write.reused |= write.status == "made"
+        write.replanned = write.reused and relation(origin, write.origin)[0] == "other_plan"
+        write.origin, write.wrong_input, write.carried = origin, "", False
+        return self._add(write)
+
+    def _track(self, write: Write) -> None:
+        unsure = write.status in ("in_doubt", "skipped")
+        if (unsure or write.failed_check or write.wrong_input) and not write.safe:
+            self._troubled[write.key] = write
+        else:
+            self._troubled.pop(write.key, None)
+        if write.tries and not write.reused:
+            self._first_step.setdefault((write.origin[-1].plan, write.tool), write.origin[-1].step)
+            self._latest = max(self._latest or write, write, key=lambda each: each.at)
+
+    def note(self, write: Write) -> None:
+        self._track(write)
+        self._journal.note_write(write)
+
+    async def begin(self, write: Write) -> None:
+        """Return once the intent is on disk, and no other run has begun the same try."""
+        write.status, write.tries = "in_doubt", write.tries + 1
+        self._track(write)
+        self._troubled.pop(write.key, None)  # until it ends, or is found cut off
+        await self._journal.claim_write(write)
+
+    def still_open(self, done: bool) -> list[Write]:
+        """What the thread's next turn must know of, once this one has ended.
+
+        A turn that ends done closes its own writes, and the earlier ones of the tools that it used.
+        Only an answer closes a doubt.
+        """
+        tried = [write for write in self if write.tries]
+        if not done:
+            return tried
+        used = {write.tool for write in tried if not write.carried}
+        doubts = ("in_doubt", "skipped")
+        return [w for w in tried if w.carried and (w.tool not in used or w.status in doubts)]
+
+    def carry(self, write: Write, source: TurnJournal) -> None:
+        """Take on a write of an earlier turn that did not end done."""
+        old = source.find_call(write.result)
+        origin = tuple(site._replace(plan=f"{source.turn}:{site.plan}"[-80:]) for site in write.origin)
+        status = "in_doubt" if write.status == "skipped" else write.status
+        copy = replace(write, origin=origin, status=status, at=0, reused=False, replanned=False, carried=True)
+        copy.turn = write.turn or source.turn
+        result = CallRecord(value=old.value, json_text=old.json_text, by_user=old.by_user) if old else None
+        self._journal.note_carried(copy, result)
+        self._track(self._add(copy))

@@ -1,0 +1,108 @@
+"""What can be known to be wrong with a Python statement before it runs."""
+
+import ast
+import contextlib
+import difflib
+from collections.abc import Collection, Iterator
+
+from planloom.plan.syntax import parse_code
+from planloom.plan.program import Program, Statement
+from planloom.plan.rewrite import LAZY_CONSUMERS, RESERVED_PREFIX
+from planloom.plan.sandbox import BUILTINS, IMPORTABLE, MODULES, unsupported
+from planloom.plan.syntax import bound_names, called_name, free_names, in_scope
+
+_WHOLE_CONSUMERS = {"list", "tuple", "set", "dict", "sum", "min", "max", "sorted", "join"}
+_WHOLE_CONSUMERS |= {"extend", "Counter", "mean"}
+
+Finding = tuple[int, str, bool]
+"""The line within the statement, the cause, and whether a change of the tools could explain it."""
+
+
+def suggestion(name: str, known: Collection[str]) -> str:
+    close = difflib.get_close_matches(name, known, 1) if len(known) < 500 else []
+    return f" (did you mean {close[0]!r}?)" if close else ""
+
+
+def check_statement(
+    statement: Statement, program: Program, names: Collection[str], later: Collection[str]
+) -> Iterator[Finding]:
+    """`names` come from outside the program. A function's body may also use the `later` ones."""
+    tree = parse_code(statement.source)
+    yield from ((line, cause, False) for line, cause in unsupported(tree))
+    called = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
+    now, free, told = {*in_scope(tree)}, list(free_names(tree)), set()
+    local = set(bound_names(*(n for c in now if isinstance(c, ast.ClassDef) for n in c.body)))
+    for node in free:
+        name = node.id
+        known = (program.bound_by, program.functions, names, BUILTINS, MODULES, local, told)
+        if any(name in each for each in known) or (node not in now and name in later):
+            continue
+        told.add(name)
+        if node in called:
+            hint = suggestion(name, program.functions)
+            yield node.lineno, f"there is no tool or function {name!r}{hint}", True
+        else:
+            hint = suggestion(name, {*program.bound_by, *names})
+            yield node.lineno, f"unknown name {name!r}{hint}", False
+    for each in ast.walk(tree):
+        if cause := _misuse(each, program):
+            yield getattr(each, "lineno", 1), cause, False
+        if isinstance(each, ast.Call) and each.func in free:
+            yield from ((each.lineno, cause, True) for cause in _arguments(each, program))
+    yield from _lazy_writes(tree, program)
+
+
+def _misuse(node: ast.AST, program: Program) -> str | None:
+    match node:
+        case ast.Import(names):
+            modules = [alias.name for alias in names]
+        case ast.ImportFrom(module):
+            modules = [module or "."]
+        case ast.Name(name) if name.startswith(RESERVED_PREFIX):
+            return f"names that begin with {RESERVED_PREFIX} are reserved"
+        case ast.Await() | ast.AsyncFunctionDef():
+            return "tools are ordinary functions: leave out async and await"
+        case ast.While(ast.Constant(value)) if value:
+            exits = (ast.Break, ast.Return, ast.Raise, ast.Assert)
+            leaves = any(isinstance(each, exits) for each in ast.walk(node))
+            return None if leaves or program.effects(node).ends_plan else "this loop never ends"
+        case _:
+            return None
+    if missing := [name for name in modules if name not in IMPORTABLE]:
+        return f"there is no module {missing[0]}: the sandbox has {', '.join(sorted(IMPORTABLE))}"
+    return None
+
+
+def _arguments(call: ast.Call, program: Program) -> list[str]:
+    name = getattr(call.func, "id", "")
+    function = program.functions.get(name)
+    if not function or not function.is_tool or name in program.bound_by:
+        return []
+    if any(isinstance(a, ast.Starred) for a in call.args) or not all(k.arg for k in call.keywords):
+        return []
+    tool = program.tools[function.name]
+    try:
+        nodes = tool.bind(call.args, {each.arg or "": each.value for each in call.keywords})
+    except TypeError as error:
+        return [str(error)]
+    values: dict[str, object] = {}
+    for key, node in nodes.items():
+        with contextlib.suppress(ValueError, TypeError):
+            values[key] = ast.literal_eval(node)
+    return tool.argument_errors(dict.fromkeys(nodes) | values, nodes.keys() - values.keys())
+
+
+def _lazy_writes(tree: ast.Module, program: Program) -> Iterator[Finding]:
+    """The sandbox runs a generator at once, which would make writes that Python never reaches."""
+    consumed = {
+        node.args[0]: called_name(node)
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Call) and node.args
+    }
+    for node in ast.walk(tree):
+        is_generator = isinstance(node, ast.GeneratorExp)
+        if is_generator or called_name(node) in ("map", "filter"):
+            allowed = _WHOLE_CONSUMERS | (LAZY_CONSUMERS if is_generator else set())
+            assert isinstance(node, ast.expr)
+            if consumed.get(node) not in allowed and program.writes(program.effects(node)):
+                yield node.lineno, "write in a loop or a list comprehension, not lazily", False

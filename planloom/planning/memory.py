@@ -1,0 +1,147 @@
+"""What outlasts a turn: findings for the thread, and lessons and result shapes for the user."""
+
+import asyncio
+import re
+import time
+from typing import Any
+
+from langgraph.store.base import BaseStore
+
+from planloom.plan.schema import Step
+from planloom.plan.values import fingerprint, preview, shape
+from planloom.run import steps
+from planloom.run.context import Run
+from planloom.run.results import named_values
+from planloom.state import Finding, Memory
+
+MAX_LESSONS = 50
+_FINDINGS, _TURNS = 30, 3
+_THREAD_SHAPES, _USER_SHAPES, _SHAPE_LENGTH = 30, 1000, 700
+_SHOWN_LESSONS, _SIMILAR = 3, 0.25
+
+
+def namespace(user_id: str, kind: str = "lessons") -> tuple[str, ...]:
+    # Hashed, since a store refuses dots in a namespace and searches it by prefix.
+    return ("planloom", kind, fingerprint(user_id))
+
+
+def _store(run: Run) -> tuple[BaseStore, str] | None:
+    store, user = run.root.runtime.store, run.settings.user_id
+    return (store, user) if store is not None and user else None
+
+
+def _new_findings(run: Run) -> list[Finding]:
+    findings: dict[str, Finding] = {}
+    for step in run.steps[-_FINDINGS:]:
+        if step["status"] == "skipped" or ("code" in step and not step.get("variables")):
+            continue
+        for name in named_values(run.journal, [step]):
+            action = Step.read(step).action
+            findings[name] = Finding(id=name, action=action, turn=run.turn["id"], key=step["key"])
+            if len(step.get("variables", ())) > 1:
+                findings[name]["variable"] = name
+    return list(findings.values())
+
+
+def _new_shapes(run: Run) -> dict[str, str]:
+    return {
+        name: preview(max((shape(each.data) for each in records[-5:]), key=len), _SHAPE_LENGTH)
+        for name, records in run.meter.results.items()
+        if name in run.agent.tools and run.agent.tools[name].result_type in ("", "str")
+        if run.agent.tools[name].result_type == "" or records[-1].json_text
+    }
+
+
+def _merged(old: dict[str, str], new: dict[str, str], most: int) -> dict[str, str]:
+    """An empty result says less than a full one, so it replaces no shape."""
+    merged = dict(old)
+    for name, found in new.items():
+        known = merged.pop(name, "")
+        merged[name] = known if re.search(r"\[]|\{}", found) and len(known) > len(found) else found
+    return dict(list(merged.items())[-most:])
+
+
+def remembered(run: Run) -> Memory:
+    """The thread's memory at the end of this turn."""
+    memory, new = run.state.get("memory", {}), _new_findings(run)
+    ids = {finding["id"] for finding in new}
+    findings = [each for each in memory.get("findings", ()) if each["id"] not in ids] + new
+    turns = list(dict.fromkeys(finding["turn"] for finding in findings))[-_TURNS:]
+    return {
+        **memory,
+        "findings": [each for each in findings if each["turn"] in turns][-_FINDINGS:],
+        "shapes": _merged(memory.get("shapes", {}), _new_shapes(run), _THREAD_SHAPES),
+        "called": sorted(run.called_tools),
+    }
+
+
+def _terms(text: str) -> set[str]:
+    """Words, and pairs of characters for Chinese, which has no spaces."""
+    pairs = re.findall(r"(?=([\u4e00-\u9fff]{2}))", text)
+    return {*re.findall(r"[^\W\u4e00-\u9fff]{3,}", text.casefold()), *pairs}
+
+
+async def recall(run: Run) -> tuple[list[str], dict[str, str]]:
+    """Lessons from similar goals, and the shapes of the results of this goal's tools."""
+    lessons: list[str] = []
+    shapes = run.root.state.get("memory", {}).get("shapes", {})
+    if found := _store(run):
+        shapes = await asyncio.to_thread(_stored_shapes, *found) | shapes
+        if not run.scope.parent:
+            lessons = await asyncio.to_thread(_similar_lessons, *found, run.turn["goal"])
+    return lessons, {name: shapes[name] for name in run.scope.tools if name in shapes}
+
+
+def _stored_shapes(store: BaseStore, user: str) -> dict[str, str]:
+    item = store.get(namespace(user, "shapes"), "tools")
+    return dict(item.value["shapes"]) if item else {}
+
+
+def _similar_lessons(store: BaseStore, user: str, goal: str) -> list[str]:
+    """By meaning if the store has an index, and otherwise by shared words."""
+    terms = _terms(goal)
+
+    def likeness(item: Any) -> float:
+        other = _terms(item.value["goal"])
+        return max(item.score or 0, len(terms & other) / (len(terms | other) or 1))
+
+    query = goal[:2000] if getattr(store, "index_config", None) else None
+    items = store.search(namespace(user), query=query, limit=2 * MAX_LESSONS)
+    best = sorted(items, key=likeness, reverse=True)[:_SHOWN_LESSONS]
+    return [item.value["lesson"] for item in best if likeness(item) >= _SIMILAR]
+
+
+async def keep_for_user(run: Run) -> None:
+    if not (found := _store(run)):
+        return
+    lessons = [
+        revision["lesson"] or f"Assumed: {revision['assumption']}. Found: {revision['evidence']}"
+        for revision in run.state["revisions"]
+        if revision["lesson"] or revision["reason"] in ("failure", "goal_check", "evidence")
+    ]
+    lessons += [
+        f"{Step.read(step).action} failed: {step['error']}"
+        for step in run.steps
+        if steps.has_failed(step) and steps.is_open(step)
+    ]
+    if lessons and run.turn["goal"]:
+        goal = preview(run.turn["request"], 500)
+        await asyncio.to_thread(_keep_lessons, *found, goal, lessons[:3])
+    if shapes := _new_shapes(run):
+        await asyncio.to_thread(_keep_shapes, *found, shapes)
+
+
+def _keep_shapes(store: BaseStore, user: str, new: dict[str, str]) -> None:
+    old = _stored_shapes(store, user)
+    if (shapes := _merged(old, new, _USER_SHAPES)) != old:
+        store.put(namespace(user, "shapes"), "tools", {"format": 2, "shapes": shapes}, index=False)
+
+
+def _keep_lessons(store: BaseStore, user: str, goal: str, lessons: list[str]) -> None:
+    where = namespace(user)
+    for lesson in lessons:
+        value = {"format": 1, "goal": goal, "lesson": preview(lesson, 400), "at": time.time()}
+        store.put(where, fingerprint(goal, lesson)[:8], value, index=["goal"])
+    kept = sorted(store.search(where, limit=2 * MAX_LESSONS), key=lambda item: -item.value["at"])
+    for item in kept[MAX_LESSONS:]:
+        store.delete(where, item.key)

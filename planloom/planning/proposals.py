@@ -1,0 +1,110 @@
+"""From the planner's reply to a plan that may run, with the history of what it replaces."""
+
+import re
+from functools import partial
+
+from planloom.calls.model import call_until_valid
+from planloom.errors import PlanError
+from planloom.llm.client import Listener
+from planloom.plan.schema import Plan, Step
+from planloom.plan.values import preview
+from planloom.planning.prompt import Conversation
+from planloom.planning.reading import Proposal, plan_of_native_calls, read_proposal
+from planloom.planning.vetting import critique, too_fine, vet
+from planloom.run import steps
+from planloom.run.context import Run
+from planloom.state import Note, PlanState, Revision, StepState, Update
+from planloom.storage.records import PlanRecord
+
+
+async def propose(run: Run, conversation: Conversation, listener: Listener) -> Proposal:
+    """Ask the planner until its reply can be used. Raises StepError if it never can."""
+    replies: list[str] = []
+
+    async def read(text: str) -> Proposal:
+        replies.append(text)
+        proposal = read_proposal(run, text)
+        if proposal.plan:
+            await vet(run, proposal.plan)
+            if len(replies) == 1 and (raised := [*too_fine(run, proposal.plan)]):
+                raise PlanError(*raised[:10])
+            critiqued = len(replies) == 1 and run.settings.critique_plan
+            if critiqued and (found := await critique(run, text)):
+                raise PlanError(f"the critic objects: {found}")
+        return proposal
+
+    proposal: Proposal = await call_until_valid(
+        run,
+        "planner",
+        f"{run.epoch}/plan",
+        conversation.messages,
+        read,
+        listener,
+        read_calls=partial(plan_of_native_calls, run),
+    )
+    if not (proposal.plan or proposal.question or proposal.unmet):
+        never_called = _given_up(run, replies[:-1])
+        proposal.unmet = [f"{name} was needed, and never called" for name in never_called]
+    run.journal.note_feedback(run.epoch, conversation.newest)
+    return proposal
+
+
+def _given_up(run: Run, refused: list[str]) -> list[str]:
+    """Tools that a refused plan wanted. Words in its place do not do their work."""
+    wanted: set[str] = set()
+    for text in refused:
+        if "```plan" in text:
+            wanted.update(re.findall(r"(\w+)\(", text.partition("```plan")[2]))
+        elif '"steps"' in text or text.startswith(("{", "[")):
+            wanted.update(re.findall(r'"tool"\s*:\s*"([^"]+)"', text))
+    tools = [t for t in run.scope.tools.values() if wanted & {t.name, t.python_name}]
+    unused = [tool for tool in tools if tool.name not in run.meter.results]
+    return sorted(tool.name for tool in unused if tool.writes or not run.steps)
+
+
+def adopt(run: Run, proposal: Proposal) -> Update:
+    """The update that adds the proposal to the turn's history, and puts its plan in place."""
+    history, new = run.turn["history"], proposal.plan
+    note = history[-1]["note"] if history else None
+    unfinished = list(filter(steps.is_open, run.steps))
+    plan, revisions = steps.without(run.plan, "answer"), run.state["revisions"]
+    # An answer may well do without a statement that only looked something up.
+    only_code = unfinished and all("code" in step for step in unfinished)
+    if note and run.steps and (new or note["reason"] == "message" or only_code):
+        if note["reason"] != "round" or unfinished:
+            revisions = [*revisions, _revision(run, note, new or Plan(steps=[]), unfinished)]
+            run.emit("revision", revision=revisions[-1])
+        if not new:
+            kept: PlanState = {"steps": steps.kept_steps(run.steps)}
+            plan = kept if note["reason"] == "message" else {**plan, **kept}
+    if new:
+        plan = steps.plan_state(new, run.epoch, run.scope.tools, plan)
+    elif proposal.template:
+        plan = {**plan, "answer": proposal.template}
+    signatures = [steps.signature(step) for step in (new.steps if new else ())]
+    run.journal.note_plan(run.epoch, PlanRecord(proposal.text, bool(new and new.open), signatures))
+    history = [*history, {"plan": run.epoch, "note": None}]
+    turn = {**run.turn, "history": history, "rounds": run.turn["rounds"] + 1}
+    return {"turn": turn, "plan": plan, "revisions": revisions}
+
+
+def _revision(run: Run, note: Note, plan: Plan, unfinished: list[StepState]) -> Revision:
+    failed = list(filter(steps.has_failed, unfinished))
+    actions = [Step.read(step).action for step in failed[:3]]
+    evidence = [note["text"], *(f"{step['id']}: {step['error']}" for step in failed[:5])]
+    dropped = [step["id"] for step in unfinished if not steps.has_value(step)]
+    assumed = f"{' and '.join(actions)} would work" if failed else "the plan would meet the goal"
+    last = next((step["plan"] for step in reversed(run.steps)), "")
+    return Revision(
+        reason=note["reason"],
+        assumption=plan.assumption or assumed,
+        evidence=preview("\n".join(filter(None, evidence)), 2000),
+        change=preview(
+            f"Dropped: {', '.join(dropped) or 'nothing'}. "
+            f"Added: {'; '.join(step.action for step in plan.steps[:10]) or 'nothing'}.",
+            1000,
+        ),
+        lesson=plan.lesson,
+        steps=[step for step in run.steps if step["plan"] == last or not steps.has_value(step)],
+        at=note["at"],
+    )

@@ -1,0 +1,1 @@
+"""What follows the executor: repair, judges, the outcome and the answer."""

@@ -1,0 +1,116 @@
+"""When the goal check and the critique of an answer call a model, and what they ask it."""
+
+import ast
+import math
+
+from planloom.calls.model import judge, question_for_judge
+from planloom.calls.returned_errors import flags_success
+from planloom.llm.prompting import data
+from planloom.llm.tokens import clip, estimate
+from planloom.plan.syntax import free_names, parse_code
+from planloom.plan.values import compact, plain, preview
+from planloom.review.evidence import account
+from planloom.run.agent import run_check
+from planloom.run.context import Run
+from planloom.run.results import named_values
+
+_FIRST_CHECK, _ROUNDS_BETWEEN_CHECKS = 5, 10
+_SHORT_PLAN = 5
+_EVIDENCE = 12_000
+_ON_COURSE = (
+    "The work is not finished. Is it on course for the whole goal: not drifting into one corner "
+    "of it, not going round in circles, and doing nothing that was not asked for?"
+)
+_MET = (
+    "Is the work enough to answer the whole goal and its criteria, with no part left out or "
+    "drifted from, and nothing done that was not asked for? The answer itself is written later."
+)
+_WENT_THROUGH = "Are these results free of any sign that a call did not do what it was asked to?"
+
+
+def _has_judge(run: Run) -> bool:
+    return bool(run.turn["goal"] or run.plan.get("criteria")) and run.agent.models.has("goal_check")
+
+
+def check_due_at(run: Run) -> float:
+    """At intervals, and at the latest when half of the time allowed has gone."""
+    interval = min(run.settings.check_interval, run.settings.max_seconds / 2)
+    return run.turn["checked_at"] + interval if _has_judge(run) else math.inf
+
+
+def needs_judge(run: Run, finished: bool) -> bool:
+    if not _has_judge(run):
+        return False
+    if run.meter.clock() > check_due_at(run):
+        return True
+    if not finished:
+        rounds = run.turn["rounds"]
+        due = rounds == _FIRST_CHECK or rounds % _ROUNDS_BETWEEN_CHECKS == 0
+        return bool(run.plan.get("open")) and due
+    written = any("think" in step or "agent" in step for step in run.steps)
+    long = written and len(run.steps) > _SHORT_PLAN
+    return bool(run.plan.get("criteria") or run.turn["replans"] or long or run.turn["answer"])
+
+
+async def judge_progress(run: Run, finished: bool) -> str | None:
+    goal, answer = f"Goal: {run.turn['goal']}", run.turn["answer"]
+    limit = min(await run.services.prompt_limit("goal_check") - estimate(goal) - 1000, _EVIDENCE)
+    messages = question_for_judge(
+        _MET if finished else _ON_COURSE,
+        goal,
+        f"Criteria: {'; '.join(run.plan['criteria'])}" if run.plan.get("criteria") else None,
+        await account(run, limit * 3 // 4 if finished else limit // 3, whole=False),
+        f"Still to do: {'; '.join(run.plan['todo'])}" if run.plan.get("todo") else None,
+        answer and f"The proposed answer: {data(clip(answer, limit // 4))}",
+    )
+    return await judge(run, "goal_check", f"{run.epoch}/goal", messages)
+
+
+def _unread_results(run: Run) -> list[str]:
+    """The results of the plan's writes that its code ignores, unless they speak for themselves."""
+    states = [step for step in run.steps if step["plan"] == run.plan_id and "code" in step]
+    found: list[str] = []
+    read_later: set[str] = set()
+    for state in reversed(states):
+        tree = parse_code(state["code"])
+        read_later |= {name.id for name in free_names(tree)}
+        statements = (node.value for node in ast.walk(tree) if isinstance(node, ast.Expr))
+        discards = any(not isinstance(getattr(each, "func", None), ast.Attribute) for each in statements)
+        variables = state.get("variables")
+        if not discards and (not variables or read_later.intersection(variables)):
+            continue
+        for key, call in run.journal.calls_of(state["key"]):
+            value = run.journal.value(key) if call.write and not call.failure else None
+            if value is not None and value is not True and not flags_success(value):
+                found.append(f"{call.tool} {preview(compact(call.args), 200)} gave {preview(value, 400)}")
+    return found
+
+
+async def judge_writes(run: Run) -> str | None:
+    """Before a plan's own answer is used: what the results that it ignored show to be wrong."""
+    if not (_has_judge(run) and (results := _unread_results(run))):
+        return None
+    # Results that are alike say the same, so the unusual ones must not be crowded out.
+    kinds = {"".join(c for c in each.partition(" gave ")[2] if not c.isdigit()): each for each in results}
+    listed = "\n".join(results if len(results) <= 20 else kinds.values())
+    limit = min(await run.services.prompt_limit("goal_check") // 2, _EVIDENCE)
+    messages = question_for_judge(_WENT_THROUGH, data(clip(listed, limit)))
+    return await judge(run, "goal_check", f"{run.epoch}/writes", messages)
+
+
+async def critique(run: Run, answer: str) -> str | None:
+    """What is wrong with a draft: by the user's check first, and only then by a model."""
+    if check := run.agent.checks.answer:
+        results = plain(named_values(run.journal, run.steps))
+        if found := await run_check(check, answer, results):
+            return found
+    if not (run.settings.refine and run.agent.models.has("critic")):
+        return None
+    limit = await run.services.prompt_limit("critic") - estimate(run.turn["goal"]) - 1000
+    messages = question_for_judge(
+        "Does the answer meet the whole goal, and is all that it says borne out by the results?",
+        f"Goal: {run.turn['goal']}",
+        await account(run, limit // 2, whole=False),
+        f"The answer: {data(clip(answer, limit // 2))}",
+    )
+    return await judge(run, "critic", f"{run.epoch}/critique", messages)

@@ -1,0 +1,74 @@
+"""Streaming an answer as it is written, without ever streaming a plan."""
+
+import asyncio
+import re
+
+from langchain_core.messages import AIMessageChunk
+
+from planloom.compat import stream_message, streams_messages
+from planloom.llm.client import Listener
+from planloom.review import citations, claims
+from planloom.run.context import Run
+
+_FIRST_WORDS = 60
+"""So many characters are held back, to see whether they lead up to a plan or were reasoning."""
+_NO_ANSWER = re.compile(r"""^[{\[`]|``` ?plan|\{\s*["'](steps|tool|name)["']|</think>|<[｜|]|<(tool_call|function)""")
+_UNDECIDED = re.compile(r"[`{<][^\n]{0,12}\Z")
+_CHECK_AFTER_SECONDS = 0.05
+
+
+def is_final(run: Run) -> bool:
+    """Whether the answer goes out as a model writes it."""
+    reviewed = run.settings.refine or run.agent.checks.answer
+    return not (reviewed or run.scope.parent or run.scope.response_format or citations.expected(run))
+
+
+class Speaker(Listener):
+    """Hears a reply that may be the answer. While it comes, the check of its claims begins."""
+
+    def __init__(self, run: Run, may_stream: bool, may_repeat: bool = False) -> None:
+        self._run, self._may_repeat = run, may_repeat
+        self._streams = may_stream and is_final(run) and streams_messages(run.config)
+        self.id = f"planloom-{run.turn['id'][:8]}-{run.epoch}"
+        self.spoken = self._held = ""
+        self._muted = False
+        self._timer: asyncio.TimerHandle | None = None
+
+    def hear(self, text: str) -> None:
+        if self._muted or (self._timer and not self._streams):
+            return
+        self._held += text
+        if _NO_ANSWER.search(f"{self.spoken[:1]}{self._held}"):
+            self._muted = True
+            self.close()
+        elif self.spoken or len(self._held) >= _FIRST_WORDS // (1 if self._held.isascii() else 3):
+            loop = asyncio.get_running_loop()
+            self._timer = self._timer or loop.call_later(_CHECK_AFTER_SECONDS, claims.begin, self._run)
+            undecided = _UNDECIDED.search(self._held)
+            end = undecided.start() if undecided else len(self._held.rstrip())
+            self._say(self._held[:end])
+            self._held = self._held[end:]
+
+    def _say(self, text: str) -> None:
+        if text and self._streams:
+            self.spoken += text
+            stream_message(AIMessageChunk(content=text, id=self.id))
+
+    def restart(self) -> bool:
+        """What was spoken cannot be taken back, so another try is another message."""
+        self.close()
+        spoken, self.spoken, self._held, self._muted, self._timer = self.spoken, "", "", False, None
+        self.id += "+" if spoken else ""
+        return self._may_repeat or not spoken
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def finish(self, answer: str) -> str | None:
+        """Stream the rest of the answer, and give the id of its message if it was streamed."""
+        self.close()
+        if not (self.spoken and answer.startswith(self.spoken)):
+            return None
+        self._say(answer[len(self.spoken) :])
+        return self.id

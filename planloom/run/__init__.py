@@ -1,0 +1,1 @@
+"""What a node works with: the agent, the services of one invocation, budgets and results."""

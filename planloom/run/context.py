@@ -1,0 +1,236 @@
+"""What a node is given: the state, which it only reads, and the means to work on it."""
+
+import dataclasses
+from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Self, Unpack, cast
+
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import merge_configs
+from langgraph.constants import TAG_NOSTREAM
+from langgraph.runtime import Runtime
+
+from planloom.calls.adapter import Tool
+from planloom.effects.ledger import Ledger
+from planloom.faults import HaltedError
+from planloom.llm.prompting import media_of, sections
+from planloom.llm.structured import Format
+from planloom.run import steps
+from planloom.run.agent import Agent
+from planloom.run.budget import Budget, Meter
+from planloom.run.results import value_of
+from planloom.run.services import Services
+from planloom.settings import Settings
+from planloom.state import Node, PlanState, Reason, State, StepState, Turn, Update
+from planloom.storage.records import CallRecord, Decision, Origin
+from planloom.storage.turn_journal import TurnJournal
+
+SERVICES, SCOPE = "__planloom_services", "__planloom_scope"
+"""The keys under which a config's `configurable` carries them to the nodes."""
+_NOT_CHAT = {"emit-messages": False}
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What a goal may use: all that the agent has, or a sub-goal's part of it."""
+
+    tools: Mapping[str, Tool]
+    inputs: Mapping[str, Any]
+    response_format: Format | None
+    parent: "Run | None" = None
+    key: str = ""
+    label: str = ""
+    origin: Origin = ()
+
+
+@dataclass
+class Halt:
+    """Set by an error of the run, such as a dead endpoint: calls under way end, and none starts."""
+
+    is_set: bool = False
+    error: Exception | None = None
+
+    async def guard(self, work: Coroutine[Any, Any, None]) -> None:
+        try:
+            await work
+        except Exception as error:
+            if self.error is None or isinstance(self.error, HaltedError):
+                self.error = error
+            self.is_set = True
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    state: State
+    services: Services
+    scope: Scope
+    journal: TurnJournal
+    ledger: Ledger
+    meter: Meter
+    earlier_journals: Mapping[str, TurnJournal]
+    """By turn: those that hold the thread's findings."""
+    epoch: str
+    """Names this run of the node. It is the same on a resume, and new on a fork."""
+    config: RunnableConfig
+    runtime: Runtime[Any]
+    subgoal_graph: Callable[[], Runnable[Any, Any]]
+    """The same nodes and edges, for sub-goals."""
+    halt: Halt = field(default_factory=Halt)
+
+    @property
+    def agent(self) -> Agent:
+        return self.services.agent
+
+    @property
+    def settings(self) -> Settings:
+        return self.services.settings
+
+    @property
+    def turn(self) -> Turn:
+        return self.state["turn"]
+
+    @property
+    def plan(self) -> PlanState:
+        return self.state["plan"]
+
+    @property
+    def steps(self) -> list[StepState]:
+        return self.plan["steps"]
+
+    @property
+    def plan_id(self) -> str:
+        return self.turn["history"][-1]["plan"] if self.turn["history"] else ""
+
+    @property
+    def root(self) -> "Run":
+        return self.scope.parent.root if self.scope.parent else self
+
+    @property
+    def today(self) -> str:
+        return f"(Today: {datetime.fromisoformat(self.turn['started']):%a %Y-%m-%d})"
+
+    @cached_property
+    def budget(self) -> Budget:
+        parent = self.scope.parent
+        return Budget(self.meter, self.settings, self.turn, self.scope.key, parent and parent.budget)
+
+    @cached_property
+    def branch(self) -> set[str]:
+        """The plans of this branch of the thread."""
+        own = {each["plan"] for each in self.turn["history"]}
+        return own | self.scope.parent.branch if self.scope.parent else own
+
+    @cached_property
+    def continued(self) -> set[str]:
+        """The plans since the last one that failed or was overruled."""
+        plans = set(self.scope.parent.continued) if self.scope.parent else set()
+        given_up = {revision["at"] for revision in self.state["revisions"]}
+        for each in reversed(self.turn["history"]):
+            if each["note"] and each["note"]["at"] in given_up:
+                break
+            plans.add(each["plan"])
+        return plans
+
+    @cached_property
+    def decisions(self) -> dict[str, Decision]:
+        """Those of this branch of the thread. State names their records, so a fork decides anew."""
+        parent = self.scope.parent
+        return parent.decisions if parent else self.journal.decisions(self.turn["decisions"])
+
+    @cached_property
+    def refusals(self) -> dict[str, Decision]:
+        """By fingerprint: the calls that a person has rejected or replaced."""
+        approvals = (each for each in self.decisions.values() if each.kind == "approval")
+        return {each.fingerprint: each for each in approvals if each.type in ("reject", "edit")}
+
+    @cached_property
+    def quiet_config(self) -> RunnableConfig:
+        """For calls whose messages are not the answer."""
+        return merge_configs(self.config, {"tags": [TAG_NOSTREAM], "metadata": _NOT_CHAT})
+
+    @cached_property
+    def instructions(self) -> str:
+        """The agent's system prompt, and the system messages of the thread."""
+        messages = self.root.state.get("messages", ())
+        texts = dict.fromkeys(each.text for each in messages if each.type == "system")
+        return sections(self.agent.system_prompt, *texts)
+
+    @cached_property
+    def goal_media(self) -> list[dict[str, Any]]:
+        """The images and files that came with the goal."""
+        root = self.root
+        messages = root.state.get("messages", [])
+        ids = [each.id for each in messages]
+        since = messages[ids.index(root.turn["message"]) :] if root.turn["message"] in ids else []
+        return [block for each in since if each.type == "human" for block in media_of(each)]
+
+    @property
+    def under_review(self) -> bool:
+        return self.settings.review_plan and not self.scope.parent
+
+    @property
+    def has_planner(self) -> bool:
+        return bool(self.turn["goal"]) and self.agent.models.has("planner")
+
+    @property
+    def can_replan(self) -> bool:
+        allowed = 0 if self.settings.mode == "plan_once" else self.settings.max_replans
+        return self.has_planner and not self.turn["stop"] and self.turn["replans"] < allowed
+
+    @property
+    def called_tools(self) -> set[str]:
+        """The tools that the thread has called with success."""
+        return {*self.meter.results, *self.root.state.get("memory", {}).get("called", ())}
+
+    def outside_names(self) -> set[str]:
+        """The inputs, and the findings of earlier turns."""
+        findings = self.state.get("memory", {}).get("findings", ())
+        return {*self.scope.inputs, *(finding["id"] for finding in findings)}
+
+    def outside_values(self, names: frozenset[str] | set[str]) -> dict[str, Any]:
+        found = {
+            finding["id"]: value_of(self.earlier_journals[finding["turn"]], finding)
+            for finding in self.state.get("memory", {}).get("findings", ())
+            if finding["id"] in names
+        }
+        return found | {name: self.scope.inputs[name] for name in names & self.scope.inputs.keys()}
+
+    def new_key(self, step: StepState) -> str:
+        """A place in the journal that holds none of the step's earlier results."""
+        return f"{self.epoch}+{step['id']}"
+
+    async def record(self, key: str, record: CallRecord) -> None:
+        """Return once a call's result is durable, and counted."""
+        record.end = self.meter.clock()
+        record.start = record.start or record.end
+        self.meter.count_call(record)
+        await self.journal.put_call(key, record)
+
+    def emit(self, kind: str, **fields: Any) -> None:
+        """Stream one of `planloom.events`."""
+        self.root.runtime.stream_writer({"type": kind, "parent": self.scope.label, **fields})
+
+    def after(self, update: Update) -> Self:
+        """The run as it will be once the update is applied."""
+        return dataclasses.replace(self, state=cast(State, {**self.state, **update}))
+
+    def restarted(self) -> Self:
+        """For running the same node again."""
+        return dataclasses.replace(self, halt=Halt())
+
+    def goto(self, node: Node, **changes: Unpack[Turn]) -> Update:
+        """The update that leads to this node, with these changes to the turn."""
+        return {"turn": {**self.turn, **changes, "next": node}}
+
+    def back_to_planner(self, reason: Reason, text: str, **changes: Unpack[Turn]) -> Update:
+        """The update that asks the planner again, with this news."""
+        note = {"reason": reason, "text": text, "at": self.meter.clock()}
+        history: Any = [*self.turn["history"][:-1], {"plan": self.plan_id, "note": note}]
+        replans = self.turn["replans"] + (reason in ("failure", "goal_check", "evidence", "claim"))
+        changes |= {"history": history, "replans": replans, "answer": None, "streamed": None}
+        update = self.goto("planner", **changes)
+        if reason == "feedback":  # what could not be done may be possible now
+            update["plan"] = steps.without(self.plan, "unmet")
+        return update

@@ -1,0 +1,50 @@
+"""The state that a turn or a sub-goal starts with."""
+
+from planloom.state import State
+from planloom.storage.database import FORMAT
+
+GIVEN = "given"
+"""The id of a plan that the caller gave."""
+
+
+def fresh_state(turn: str, started: str, goal: str, message: str | None = None) -> State:
+    return {
+        "turn": {
+            "id": turn,
+            "format": FORMAT,
+            "started": started,
+            "request": goal,
+            "goal": goal,
+            "message": message,
+            "received": "",
+            "settings": {},
+            "context": {},
+            "next": "planner",
+            "history": [],
+            "passes": 0,
+            "replans": 0,
+            "rounds": 0,
+            "spent_before": {},
+            "share": {},
+            "nodes": 0,
+            "checked_at": 0,
+            "judged": "",
+            "reviewed": "",
+            "question": None,
+            "waiting": None,
+            "decisions": [],
+            "rejection": None,
+            "answer": None,
+            "streamed": None,
+            "unmet": [],
+            "stop": None,
+        },
+        "plan": {"steps": []},
+        "outcome": None,
+        "revisions": [],
+        "drafts": [],
+    }
+
+
+def is_unfinished(state: State) -> bool:
+    return bool(state.get("turn", {}).get("history")) and state["turn"]["next"] != "__end__"

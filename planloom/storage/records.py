@@ -1,0 +1,289 @@
+"""The records of a turn's journal. `turn_journal.py` says which key each is stored under."""
+
+from dataclasses import MISSING, dataclass, field, fields
+from functools import cache, cached_property
+from typing import Any, Literal, NamedTuple, Self
+
+from planloom.faults import FaultCode, StepError
+from planloom.plan.schema import Kind
+from planloom.plan.values import compact, parse_json_text, preview
+from planloom.state import FINISHED, Progress, State, Status
+
+
+@cache
+def _defaults(record: type[Any]) -> dict[str, Any]:
+    return {
+        each.name: each.default if each.default_factory is MISSING else each.default_factory()
+        for each in fields(record)
+    }
+
+
+class Record:
+    """A dataclass that is stored as the fields which differ from their defaults."""
+
+    def dump(self) -> dict[str, Any]:
+        return {
+            name: value
+            for name, default in _defaults(type(self)).items()
+            if (value := getattr(self, name)) != default
+        }
+
+    @classmethod
+    def load(cls, stored: dict[str, Any]) -> Self:
+        return cls(**stored)
+
+
+class Site(NamedTuple):
+    """Where a call stands in one plan."""
+
+    plan: str
+    step: str
+    run: str
+    """Which run of the step: a redo, a fork or a repair of its code starts another."""
+    item: str
+    """The index in a fan-out, or the call's place in a statement."""
+
+
+Origin = tuple[Site, ...]
+"""A call's site in the turn's plan, and then in each sub-goal down to its own."""
+
+
+@dataclass
+class Write(Record):
+    """One intended side effect: the n-th call of the turn with this tool and these arguments."""
+
+    fingerprint: str
+    number: int
+    origin: Origin
+    tool: str = ""
+    step: str = ""
+    args: dict[str, Any] = field(default_factory=dict)
+    status: Literal["new", "in_doubt", "made", "not_applied", "skipped"] = "new"
+    """It is in doubt from just before the call until its result is known. A person may skip it."""
+    tries: int = 0
+    safe: bool = False
+    """Calling it again can do no harm."""
+    result: str = ""
+    """The key of the call record that has its result."""
+    error: str = ""
+    internal: bool = False
+    failed_check: str = ""
+    """It was made, and then failed this check."""
+    wrong_input: str = ""
+    """It was made from a result that proved wrong."""
+    reused: bool = False
+    replanned: bool = False
+    """It was reused by another plan than the one that made it."""
+    at: float = 0
+    turn: str = ""
+    """The earlier turn that it began in, if it was carried over."""
+    carried: bool = False
+    """No call of this turn has asked for it."""
+
+    @classmethod
+    def load(cls, stored: dict[str, Any]) -> Self:
+        return cls(**stored | {"origin": tuple(Site(*site) for site in stored["origin"])})
+
+    def dump(self) -> dict[str, Any]:
+        return super().dump() | {"origin": [list(site) for site in self.origin]}
+
+    @property
+    def key(self) -> str:
+        """Idempotency keys and decisions are derived from it, so it must never change."""
+        return f"write/{self.fingerprint}/{self.number}"
+
+    @property
+    def call(self) -> str:
+        return f"{self.tool}({preview(compact(self.args)[1:-1], 200)})"
+
+    @property
+    def may_have_happened(self) -> bool:
+        return self.status in ("made", "in_doubt", "skipped")
+
+
+@dataclass
+class CallRecord(Record):
+    """The result of a tool call, or of a step of another kind."""
+
+    kind: Kind = "tool"
+    tool: str = ""
+    args: dict[str, Any] = field(default_factory=dict)
+    """With the long ones shortened."""
+    fingerprint: str = ""
+    value: Any = None
+    json_text: bool = False
+    """The value is JSON text, which a plan gets parsed."""
+    error: str = ""
+    failure: FaultCode | None = None
+    internal: bool = False
+    write: str = ""
+    """The key of its write."""
+    same: str = ""
+    """It was answered with the result under this key."""
+    parts: list[str] | None = None
+    """Its value is the list of the results under these keys."""
+    by_user: bool = False
+    source: str = ""
+    remarks: list[str] = field(default_factory=list)
+    """What the tool left out, or found a close call."""
+    subgoals: list[str] = field(default_factory=list)
+    """Those that it was made in, whose budgets it counts against."""
+    tries: int = 0
+    start: float = 0
+    end: float = 0
+
+    @cached_property
+    def data(self) -> Any:
+        return parse_json_text(self.value) if self.json_text else self.value
+
+    def fault(self, key: str) -> StepError | None:
+        return StepError(self.failure, self.error, key, self.internal) if self.failure else None
+
+
+@dataclass
+class ReplyRecord(Record):
+    """A model's reply."""
+
+    role: str
+    text: str = ""
+    problem: str | None = None
+    """Why the reply is not whole."""
+    tool_calls: list[dict[str, Any]] = field(default_factory=list)
+    usage: dict[str, int] | None = None
+    estimate: int = 0
+    """Of its tokens, for an endpoint that reports none."""
+    step: str = ""
+    """The key of the step that asked for it."""
+    subgoals: list[str] = field(default_factory=list)
+    start: float = 0
+    end: float = 0
+
+
+@dataclass(frozen=True)
+class Item(Record):
+    """What became of one item of a step. A step without `for_each` has one."""
+
+    status: Status
+    result: str | None = None
+    """The key of its call record."""
+    failure: FaultCode | None = None
+    error: str = ""
+    name: str = ""
+    """The start of the item itself, by which a failure is named."""
+    internal: bool = False
+
+
+@dataclass
+class Output(Record):
+    """What a statement told the runtime through the built-in functions."""
+
+    printed: str = ""
+    answer: str | None = None
+    question: str | None = None
+    unmet: list[str] = field(default_factory=list)
+    todo: list[str] = field(default_factory=list)
+    criteria: list[str] = field(default_factory=list)
+    lesson: str | None = None
+
+    @property
+    def ends_plan(self) -> bool:
+        return self.answer is not None or self.question is not None
+
+
+@dataclass
+class StepRecord(Record):
+    """A step as the executor has it, which is ahead of state while the executor works."""
+
+    progress: Progress = field(default_factory=Progress)
+    items: list[Item] = field(default_factory=list)
+    many: bool = False
+    output: Output = field(default_factory=Output)
+    start: float | None = None
+    end: float | None = None
+
+    def dump(self) -> dict[str, Any]:
+        # A finished item is only the key of its result, since a fan-out may have very many.
+        items = [item.result if item.status in FINISHED else item.dump() for item in self.items]
+        return super().dump() | {"items": items, "output": self.output.dump()}
+
+    @classmethod
+    def load(cls, stored: dict[str, Any]) -> Self:
+        items = [
+            Item(**item) if isinstance(item, dict) else Item("done" if item else "skipped", item)
+            for item in stored.get("items", ())
+        ]
+        return cls(**stored | {"items": items, "output": Output(**stored.get("output", {}))})
+
+
+@dataclass
+class PlanRecord(Record):
+    """A reply of the planner, or a given plan."""
+
+    text: str
+    open: bool = False
+    steps: list[str] | None = None
+    """A fingerprint of each step that has been validated for it."""
+    given: dict[str, Any] | None = None
+    """A given plan, validated."""
+    misfit: str = ""
+    """Why a given plan no longer fits the tools."""
+
+
+@dataclass
+class Feedback(Record):
+    """What the planner was shown of a round. It is kept, so that later prompts stay cached."""
+
+    text: str
+    stub: str
+    """What stands in for it once the round is old."""
+    media: list[str] = field(default_factory=list)
+    """The keys of the steps whose results have images or files."""
+
+
+@dataclass
+class Question(Record):
+    """A call that waits for a person."""
+
+    id: str
+    kind: Literal["approval", "in_doubt", "interrupt"]
+    step: str
+    name: str
+    args: dict[str, Any]
+    description: str = ""
+    allowed: list[str] = field(default_factory=list)
+    fingerprint: str = ""
+    basis: dict[str, str | None] | None = None
+    """What a yes would cover."""
+    edited: bool = False
+    value: Any = None
+    """What a tool passed to `interrupt()`."""
+
+
+@dataclass
+class Decision(Record):
+    type: Literal["approve", "edit", "reject", "respond"]
+    kind: str = ""
+    fingerprint: str = ""
+    basis: dict[str, str | None] | None = None
+    args: dict[str, Any] | None = None
+    name: str | None = None
+    result: Any = None
+    message: str = ""
+
+
+@dataclass
+class Interrupts(Record):
+    """The `interrupt()` calls inside one tool call."""
+
+    answers: list[Any] = field(default_factory=list)
+    nested_answers: dict[str, Any] = field(default_factory=dict)
+    pending: dict[str, Any] = field(default_factory=dict)
+    """The value of each that waits, by its id."""
+    nested: bool = False
+    """Those that wait come from a graph inside the tool."""
+
+
+@dataclass
+class SubGoalRecord(Record):
+    label: str
+    state: State
