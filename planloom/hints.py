@@ -42,6 +42,10 @@ class Hints(TypedDict, total=False):
     """Seconds allowed for a call, in place of the `tool_timeout` setting."""
     max_concurrency: int
     """How many calls may run at once in this process."""
+    rerun: bool
+    """Each call in a plan is meant, as with a command, however like an earlier one it is."""
+    errors_are_refusals: bool
+    """An error that the tool returns always means that nothing was changed."""
     ask: Ask
     """Given a call's arguments, the text to show a person who must approve it, or None."""
 

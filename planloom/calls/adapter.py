@@ -1,29 +1,32 @@
 """A user's tool as the runtime sees it: its hints, its schema and one way to call it."""
 
 import contextlib
-import copy
-import inspect
-import json
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+import keyword
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
-from functools import cached_property, partial, wraps
-from typing import Any, get_args, get_origin, get_type_hints
+from datetime import date, time
+from functools import cached_property
+from typing import Any
 
-from jsonschema import Draft202012Validator
-from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.tools import BaseTool, InjectedToolCallId, ToolException
-from langchain_core.tools.base import get_all_basemodel_annotations
-from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
-from pydantic import BaseModel, ValidationError
+from langchain_core.tools import BaseTool
+from langgraph.prebuilt import ToolRuntime
 
-from planloom.calls.schemas import fields_text, schema_of, type_text
-from planloom.concurrency import in_thread, limit_of
+from planloom.calls.arguments import Arguments
+from planloom.calls.invocation import ToolResult, invoke
+from planloom.calls.schemas import parameters_text, schema_of, type_text
+from planloom.calls.signatures import Signature
+from planloom.concurrency import limit_of
 from planloom.errors import UsageError
 from planloom.hints import Ask, ToolLike, as_tool
-from planloom.plan.values import fingerprint, preview
+from planloom.plan.values import compact, fingerprint, jsonable, preview
+from planloom.redaction import redact
 
-_SCALARS = (int, float, bool, str)
+__all__ = ["Tool", "ToolResult", "adapt", "idempotency_key"]
+
+_MCP_ADAPTERS = ("langchain.mcp", "langchain_mcp_adapters", "planloom.tools.mcp")
 _KEY: ContextVar[str] = ContextVar("planloom_idempotency_key")
 
 
@@ -49,6 +52,8 @@ class Tool:
             **metadata,
         }
         self.name = tool.name
+        self.python_name = _identifier(tool.name)
+        """What a plan calls it. `adapt` makes it unique."""
         self.writes = hints["readOnlyHint"] is not True
         self.safe = not self.writes or hints["idempotentHint"] is True
         """Whether calling it again can do no harm."""
@@ -57,208 +62,119 @@ class Tool:
         self.source: str | None = hints.get("source")
         self.timeout: float | None = hints.get("timeout")
         self.ask: Ask | None = hints.get("ask")
+        self.rerun = bool(hints.get("rerun"))
+        self.errors_are_refusals = bool(hints.get("errors_are_refusals"))
+        self.return_direct = tool.return_direct
         self.review = review
         """Its entry in `interrupt_on`."""
 
+        self.signature = Signature(tool)
+        self.has_artifact = tool.response_format == "content_and_artifact"
+        module = getattr(self.signature.function, "__module__", None) or ""
+        self.from_mcp = "mcp" in metadata or module.startswith(_MCP_ADAPTERS)
+        """Its ToolException only passes on a server's error, which may follow the effect."""
         self._returns = hints.get("returns")
         function = getattr(tool, "coroutine", None) or getattr(tool, "func", None)
         size = hints.get("max_concurrency")
         self.limit = limit_of(function or tool, size) if size else contextlib.nullcontext()
-        self._sync = (
-            getattr(tool, "coroutine", None) is None
-            if function
-            else type(tool)._arun is BaseTool._arun
-        )
-        self._types: dict[str, Any] = {}
-        with contextlib.suppress(NameError, TypeError):
-            self._types = get_type_hints(function or tool._run, include_extras=True)
-        declared = self._types | get_all_basemodel_annotations(tool.get_input_schema())
-        self._injected = {name: mark for name, hint in declared.items() if (mark := _mark(hint))}
-        # Called with an id, LangChain turns the result into text, so only tools that ask get one.
-        self._needs_id = any(_is(mark, InjectedToolCallId) for mark in self._injected.values())
-        self._has_artifact = tool.response_format == "content_and_artifact"
-        guarded = {"coroutine": _without_exit(function)} if function and not self._sync else {}
-        self._tool = tool.model_copy(
-            update={
-                **guarded,
-                "handle_tool_error": False,
-                "handle_validation_error": False,
-                "response_format": tool.response_format if self._needs_id else "content",
-                "metadata": {key: value for key, value in metadata.items() if key != "ask"},
-            }
-        )
 
     @cached_property
-    def _model(self) -> type[BaseModel] | None:
-        """The tool's own model if it can be used, since that has the tool's own validators."""
-        own, shown = self.original.args_schema, self.original.tool_call_schema
-        if not (isinstance(shown, type) and issubclass(shown, BaseModel)):
-            return None
-        if isinstance(own, type) and issubclass(own, BaseModel):
-            return own if own.model_fields.keys() == shown.model_fields.keys() else shown
-        return shown
+    def arguments(self) -> Arguments:
+        return Arguments(self.python_name, self.signature)
 
     @cached_property
+    def unhandled(self) -> BaseTool:
+        """A copy that raises its errors and returns its result as it is."""
+        off = dict.fromkeys(("handle_tool_error", "handle_validation_error", "verbose"), False)
+        return self.original.model_copy(
+            update={**off, "response_format": "content", "callbacks": None}
+        )
+
+    @property
     def schema(self) -> dict[str, Any]:
-        shown: Any = self.original.tool_call_schema
-        if isinstance(shown, dict):
-            return shown
-        return dict(shown.model_json_schema() if self._model else shown.schema())
+        return self.signature.schema
 
-    @cached_property
-    def _validator(self) -> Draft202012Validator:
-        return Draft202012Validator(self.schema)
+    @property
+    def parameters(self) -> list[str]:
+        """The names of its arguments, in positional order."""
+        return list(self.arguments.fields)
 
     @cached_property
     def result_type(self) -> str:
         """The declared shape of its result, or nothing if that says too little to be of use."""
         schema = self._returns
-        if schema is None and "return" in self._types and not self._has_artifact:
-            schema = schema_of(self._types["return"])
+        if schema is None and "return" in self.signature.types and not self.has_artifact:
+            schema = schema_of(self.signature.types["return"])
         text = type_text(schema, schema or {})
         return "" if text in ("any", "dict", "list", "[dict]") else text
 
     @cached_property
     def listing(self) -> str:
+        """Its line in the planner's list of tools."""
+        signature = self.signature
+        parameters = parameters_text(self.schema, signature.var_positional, signature.var_keyword)
         result = f" -> {self.result_type}" if self.result_type else ""
-        head = f"{self.name}({fields_text(self.schema, self.schema)}){result}"
         description = " ".join(self.original.description.split())
-        return f"{head}{' [writes]' if self.writes else ''}: {description}"
+        return f"{self.python_name}({parameters}){result}{' [writes]' * self.writes}: {description}"
 
-    def fit(self, args: dict[str, Any]) -> dict[str, Any]:
-        """Write a number as text where only text will do."""
-        fields = self.schema.get("properties", {})
-        return {
-            name: str(value)
-            if type(value) in (int, float) and type_text(fields.get(name), self.schema) == "str"
-            else value
-            for name, value in args.items()
-        }
+    def bind(self, positional: Sequence[Any], keywords: dict[str, Any]) -> dict[str, Any]:
+        """The arguments of a Python call, by name. Raises TypeError where Python would."""
+        return self.arguments.bind(positional, keywords)
 
-    def mark(self, args: dict[str, Any]) -> str:
+    def fit(
+        self, args: dict[str, Any], as_json_text: Callable[[Any], str] = compact
+    ) -> dict[str, Any]:
+        """Arguments in the form that the tool takes, such as text where only text will do."""
+        return self.arguments.fit(args, as_json_text)
+
+    def fingerprint(self, args: dict[str, Any]) -> str:
         """The same for calls that are one call to the tool: 10 or "10", a default given or not."""
-        if self.writes and self._model:
-            with contextlib.suppress(Exception):  # `faults` reports it
-                parsed = vars(self._model.model_validate(args))
-                args = args | {k: parsed[k] for k in args if type(parsed.get(k)) in _SCALARS}
-        fields = self.schema.get("properties", {})
-        defaults = {
-            k: f["default"] for k, f in fields.items() if isinstance(f, dict) and "default" in f
-        }
+        args = self.arguments.normalised(args) if self.writes else args
+        fields = self.arguments.fields
         return fingerprint(
-            self.name, {k: v for k, v in args.items() if (k, v) not in defaults.items()}
+            self.name,
+            {
+                name: jsonable(value) if isinstance(value, date | time) else value
+                for name, value in args.items()
+                if not _is_default(value, fields.get(name))
+            },
         )
 
-    def faults(self, args: dict[str, Any], unknown: Iterable[str] = ()) -> list[str]:
+    def argument_errors(self, args: dict[str, Any], unknown: Iterable[str] = ()) -> list[str]:
         """What is wrong with these arguments. Those in `unknown` have no value yet."""
-        fields, unknown, args = self.schema.get("properties", {}), set(unknown), self.fit(args)
-        free = self.schema.get("additionalProperties") or "properties" not in self.schema
-        found = [
-            *((name, "no such argument") for name in args if name not in fields and not free),
-            *((name, "missing") for name in self.schema.get("required", ()) if name not in args),
-        ]
-        if not found and not unknown >= args.keys():
-            found = [(name, why) for name, why in self._wrong(args) if name not in unknown]
-            found = [(name, why) for name, why in found if name or not unknown]
-        if not found:
+        if not (found := self.arguments.errors(args, unknown)):
             return []
         details = "; ".join(
-            f"{name or 'arguments'}: {preview(why, 200)}" for name, why in found[:8]
+            f"{name or 'arguments'}: {preview(redact(why[:2000]), 200)}" for name, why in found[:8]
         )
-        return [f"{self.name}({', '.join(fields)}) cannot take these arguments ({details})"]
-
-    def _wrong(self, args: dict[str, Any]) -> list[tuple[str, str]]:
-        if self._model is None:
-            errors = self._validator.iter_errors(args)
-            return [(str(next(iter(error.path), "")), error.message) for error in errors]
-        try:
-            self._model.model_validate(args)
-        except ValidationError as error:
-            return [
-                (str(next(iter(e["loc"]), "")), f"{e['msg']}, got {preview(repr(e['input']), 80)}")
-                for e in error.errors()
-            ]
-        except Exception as error:  # a validator of the tool's own that met the unexpected
-            return [("", repr(error))]
-        return []
+        head = f"{self.python_name}({', '.join(self.parameters)})"
+        return [f"{head} cannot take these arguments ({details})"]
 
     async def call(
-        self, args: dict[str, Any], key: str, config: RunnableConfig, runtime: ToolRuntime[Any, Any]
-    ) -> Any:
-        """The tool's result as it returned it. An error status is raised as ToolException."""
-        _KEY.set(key)
-        given: Any = copy.deepcopy(args) | _injections(self._injected, runtime)
-        if self._needs_id:
-            given = {"type": "tool_call", "name": self.name, "args": given, "id": key}
-        if self._sync:
-            result = await in_thread(partial(self._tool.invoke, given, config))
-        else:
-            result = await self._tool.ainvoke(given, config)
-        # A decorator can hide that a function is async, and a generator works only when read.
-        if inspect.isawaitable(result):
-            result = await result
-        if inspect.isasyncgen(result):
-            result = [each async for each in result]
-        elif inspect.isgenerator(result):
-            result = await in_thread(partial(list, result))
-        return self._unwrap(result)
-
-    def _unwrap(self, result: Any) -> Any:
-        artifact = None
-        if isinstance(result, ToolMessage):
-            if result.status == "error":
-                raise ToolException(result.text)
-            result, artifact = result.content, result.artifact
-            if self._needs_id and isinstance(result, str) and self._types.get("return") is not str:
-                with contextlib.suppress(ValueError):
-                    result = json.loads(result)
-        elif self._has_artifact and isinstance(result, tuple):
-            result, artifact = result
-        if isinstance(artifact, dict) and artifact.keys() == {"structured_content"}:  # from MCP
-            return artifact["structured_content"]
-        return result if artifact is None else {"content": result, "artifact": artifact}
-
-
-def _without_exit(function: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
-    """SystemExit in a task would stop the event loop, and every run on it."""
-
-    @wraps(function)
-    async def guarded(*args: Any, **kwargs: Any) -> Any:
+        self,
+        args: dict[str, Any],
+        call_id: str,
+        idempotency_key: str,
+        config: RunnableConfig,
+        runtime: ToolRuntime[Any, Any],
+    ) -> ToolResult:
+        """Run the tool once, with arguments that have been through `fit`. Exceptions propagate."""
+        token = _KEY.set(idempotency_key)
         try:
-            return await function(*args, **kwargs)
-        except SystemExit as error:
-            raise RuntimeError(repr(error)) from error
-
-    return guarded
+            return await invoke(self, args, call_id, config, runtime)
+        finally:
+            _KEY.reset(token)
 
 
-def _is(mark: Any, kind: type) -> bool:
-    return mark is kind or isinstance(mark, kind)
+def _is_default(value: Any, field: Any) -> bool:
+    return isinstance(field, dict) and "default" in field and bool(field["default"] == value)
 
 
-def _mark(hint: Any) -> Any:
-    """What an annotation asks to have injected, if anything."""
-    if hint is ToolRuntime or get_origin(hint) is ToolRuntime:
-        return ToolRuntime
-    for part in get_args(hint):
-        if any(_is(part, kind) for kind in (InjectedState, InjectedStore, InjectedToolCallId)):
-            return part
-        if mark := _mark(part):
-            return mark
-    return None
-
-
-def _injections(marks: dict[str, Any], runtime: ToolRuntime[Any, Any]) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for name, mark in marks.items():
-        if mark is ToolRuntime:
-            values[name] = runtime
-        elif _is(mark, InjectedStore):
-            values[name] = runtime.store
-        elif _is(mark, InjectedState):
-            field = getattr(mark, "field", None)
-            values[name] = runtime.state.get(field) if field else runtime.state
-    return values
+def _identifier(name: str) -> str:
+    # Python itself reads identifiers in this normal form.
+    name = re.sub(r"^(?=\d|$)", "_", unicodedata.normalize("NFKC", name))
+    name = "".join(each if f"_{each}".isidentifier() else "_" for each in name)
+    return f"{name}_" if keyword.iskeyword(name) else name if name.isidentifier() else f"_{name}"
 
 
 def adapt(tools: Iterable[ToolLike], interrupt_on: Mapping[str, Any]) -> dict[str, Tool]:
@@ -276,4 +192,9 @@ def adapt(tools: Iterable[ToolLike], interrupt_on: Mapping[str, Any]) -> dict[st
         raise UsageError(
             f"interrupt_on names {min(stray)!r}, which is no tool: check its spelling."
         )
+    taken = {name for name, tool in adapted.items() if tool.python_name == name}
+    for name in sorted(adapted.keys() - taken):
+        while adapted[name].python_name in taken:
+            adapted[name].python_name += "_"
+        taken.add(adapted[name].python_name)
     return adapted

@@ -1,58 +1,166 @@
-"""Telling a tool's failures apart: which are failures at all, and which a retry may cure."""
+"""What an exception from a tool says: whether the call was applied, and whether to try again."""
 
-import contextlib
-import json
 import re
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
+from langchain_core.messages import ToolMessage
 from langchain_core.tools import ToolException
+from pydantic import ValidationError, v1
 
-from planloom.plan.values import preview
+from planloom.calls.arguments import ArgumentsError
+from planloom.calls.error_details import (
+    PERMANENT,
+    SHORT_TEXT,
+    THROTTLED,
+    TRANSIENT,
+    is_transient_status,
+    refused,
+    retry_after,
+    safe_text,
+)
+from planloom.calls.returned_errors import (
+    ReturnedError,
+    failure_sign,
+    flags_success,
+    returned_error,
+)
 
-_SHORT_TEXT = 1000
-_OPENS_WITH_ERROR = re.compile(r"\s*(error\b(?!s)|错误[:：])", re.IGNORECASE)
-_PASSING = re.compile(
-    r"time[d -]*out|temporar|transient|unavailable|try again|retry|rate.?limit|too many requests"
-    r"|overload|connection|busy|\b(408|429|50[0234])\b|超时|稍后|繁忙|重试",
-    re.IGNORECASE,
-)
-_LASTING = re.compile(
-    r"not found|no such|not exist|already|invalid|unknown|denied|forbidden|unauthori|not auth"
-    r"|missing|must|required|cannot|\b40[0-9]\b|\b422\b|不存在|未找到|无效|权限",
-    re.IGNORECASE,
-)
-_LASTING_TYPES = (
+if TYPE_CHECKING:
+    from planloom.calls.adapter import Tool
+
+__all__ = [
+    "ReturnedError",
+    "ToolFailure",
+    "classify",
+    "describe",
+    "failure_sign",
+    "flags_success",
+    "returned_error",
+]
+
+_PERMANENT_TYPES = (
     *(ToolException, ValueError, TypeError, LookupError, ArithmeticError, AttributeError),
     *(NameError, ImportError, NotImplementedError, AssertionError, PermissionError),
     *(FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError),
 )
+# The classes with which the standard library, httpx, urllib3, aiohttp and botocore say so.
+_NEVER_CONNECTED = {
+    *("ConnectionRefusedError", "gaierror", "SSLCertVerificationError"),
+    *("ConnectError", "ConnectTimeout", "PoolTimeout", "NewConnectionError", "ConnectTimeoutError"),
+    *("ClientConnectorError", "ConnectionTimeoutError", "EndpointConnectionError"),
+}
+_CUT_OFF = re.compile(
+    r"Timeout|Connection|Disconnect|Transport|Protocol|IncompleteRead|DeadlineExceeded"
+)
+_REFUSED_BY_JSON_RPC = (-32601, -32602)  # no such method, invalid parameters
 
 
-def error_in(value: Any, document: bool) -> str | None:
-    """The error that a tool returned as a value, if it did."""
-    if isinstance(value, dict):
-        if value.keys() == {"content", "artifact"}:
-            return error_in(value["content"], document)
-        if value.get("error") or value.get("isError") is True or value.get("status") == "error":
-            return preview(value, _SHORT_TEXT)
-    elif isinstance(value, str) and not document and len(value) <= _SHORT_TEXT:
-        if value.startswith("{"):
-            with contextlib.suppress(ValueError):
-                return error_in(json.loads(value), document)
-        return value.strip() if _OPENS_WITH_ERROR.match(value) else None
-    return None
+@dataclass(frozen=True)
+class ToolFailure:
+    message: str
+    """Safe for prompts and for questions to a person who oversees the run."""
+    transient: bool = False
+    not_applied: bool = False
+    """Known to have changed nothing. Otherwise a write is in doubt."""
+    retry_after: float | None = None
+    throttled: bool = False
+    public: str | None = None
+    """What the tool's author wrote for the end user to see."""
 
 
 def describe(error: BaseException) -> str:
     text = str(error) if isinstance(error, ToolException) else f"{type(error).__name__}: {error}"
-    return preview(text.encode(errors="replace").decode().removesuffix(": "), _SHORT_TEXT)
+    return safe_text(text.removesuffix(": "))
 
 
-def may_pass(error: BaseException | str) -> bool:
-    """Whether the same call could succeed next time. When in doubt, it could."""
-    response = getattr(error, "response", error)
-    if isinstance(status := getattr(response, "status_code", None), int):
-        return status in (408, 425, 429) or status >= 500
-    if _PASSING.search(str(error)):
-        return True
-    return not isinstance(error, _LASTING_TYPES) and not _LASTING.search(str(error))
+def classify(error: BaseException, tool: "Tool") -> ToolFailure:
+    handled = _handled(error, tool)
+    message = describe(error) if handled is None else safe_text(handled)
+    written = isinstance(error, ToolException) and not isinstance(error, ArgumentsError)
+    public = message if written or handled is not None else None
+    if isinstance(error, ArgumentsError):
+        return ToolFailure(message, not_applied=True, public=public)
+
+    causes = list(_chain(error, context=False))
+    related = list(_chain(error, context=True))
+    not_applied = _not_applied(causes)
+    if isinstance(error, ToolException) and not tool.from_mcp and not_applied is None:
+        # What was being handled when it was raised can raise a doubt, but cannot settle one.
+        cut_off = any(_CUT_OFF.search(name) for each in related for name in _class_names(each))
+        verdict = _not_applied(related)
+        not_applied = not cut_off if verdict is None else verdict
+
+    text = str(error)[:SHORT_TEXT]
+    status = next(filter(None, map(_status, related)), None)
+    throttled = status == 429 or bool(THROTTLED.search(text))
+    if status:
+        transient = throttled or is_transient_status(status)
+    elif TRANSIENT.search(text) or any(_class_names(each) & _NEVER_CONNECTED for each in related):
+        transient = True
+    else:
+        transient = not isinstance(error, _PERMANENT_TYPES) and not PERMANENT.search(text)
+    wait = next((each for each in map(retry_after, related) if each is not None), None)
+    return ToolFailure(message, transient, bool(not_applied), wait, throttled, public)
+
+
+def _handled(error: BaseException, tool: "Tool") -> str | None:
+    """What `handle_tool_error` or `handle_validation_error` makes of it, as LangChain would."""
+    handler: Any = None
+    if isinstance(error, ArgumentsError):
+        error = error.__cause__ or error
+    if isinstance(error, ValidationError | v1.ValidationError):
+        handler, default = tool.original.handle_validation_error, "Tool input validation error"
+    elif isinstance(error, ToolException):
+        handler, default = tool.original.handle_tool_error, str(error) or "Tool execution error"
+    if not handler:
+        return None
+    if not callable(handler):
+        return default if handler is True else str(handler)
+    try:
+        return str(ToolMessage(handler(error), tool_call_id="").text)
+    except Exception as raised:
+        return None if raised is error else "The tool failed, and so did its error handler."
+
+
+def _chain(error: BaseException, context: bool) -> Iterator[BaseException]:
+    """The error and what it wraps. urllib and requests hold that in `reason` or an argument."""
+    link: BaseException | None = error
+    for _ in range(20):
+        if link is None:
+            return
+        yield link
+        wrapped = (link.__cause__, getattr(link, "reason", None), *link.args[:2])
+        inner = (*wrapped, link.__context__) if context else wrapped
+        link = next((each for each in inner if isinstance(each, BaseException)), None)
+
+
+def _class_names(error: BaseException) -> set[str]:
+    return {kind.__name__ for kind in type(error).__mro__}
+
+
+def _not_applied(chain: list[BaseException]) -> bool | None:
+    """The verdict of the outermost error that has one."""
+    for error in chain:
+        if status := _status(error):
+            return refused(status, getattr(error, "response", error))
+        if _class_names(error) & _NEVER_CONNECTED:
+            return True
+        if isinstance(error, TimeoutError | ConnectionResetError | BrokenPipeError):
+            return False
+        if type(error).__name__.upper() == "MCPERROR":
+            return getattr(getattr(error, "error", error), "code", None) in _REFUSED_BY_JSON_RPC
+    return None
+
+
+def _status(error: BaseException) -> int | None:
+    response = getattr(error, "response", None)
+    found = [
+        getattr(holder, name, None)
+        for holder in (error, response, getattr(error, "resp", None))
+        for name in ("status_code", "http_status", "status")
+    ]
+    if isinstance(response, dict):  # botocore
+        found.append(response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
+    return next((int(each) for each in found if isinstance(each, int) and 100 <= each < 600), None)

@@ -1,98 +1,121 @@
-"""Results as plain JSON, and the ways they are written for models and for people."""
+"""Values between steps, and the ways they are written as text."""
 
-import hashlib
 import json
+import math
 import re
+from collections.abc import Iterator
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-MAX_RESULT_BYTES = 64_000_000
+from planloom.plan.conversion import MAX_RESULT_BYTES, Opaque, opaque_in, parse_json_text, plain
+from planloom.plan.encoding import dumps, fingerprint, loads
+from planloom.plan.media import hide_data, media_in, without_media
+from planloom.plan.shapes import shape
+
+__all__ = [
+    "MAX_RESULT_BYTES",
+    "Opaque",
+    "as_prompt_text",
+    "as_text",
+    "compact",
+    "dumps",
+    "fingerprint",
+    "for_people",
+    "is_chinese",
+    "jsonable",
+    "loads",
+    "media_in",
+    "opaque_in",
+    "parse_json_text",
+    "plain",
+    "preview",
+    "shape",
+    "shorten_args",
+]
+
 _CHINESE = re.compile(r"[\u4e00-\u9fff]")
 _KANA = re.compile(r"[\u3040-\u30ff]")
+_WRITTEN_AS_TEXT = (bytes, Decimal, date, time, timedelta, Opaque)
 
 
-def _jsonable(value: Any) -> Any:
-    if isinstance(value, bytes | bytearray):
+def jsonable(value: Any) -> Any:
+    """Strict JSON data, for state and events. Types that JSON lacks become text or lists."""
+    if value is None or isinstance(value, int):
+        return value
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="replace").decode()
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None if math.isnan(value) else str(value)
+    if isinstance(value, dict):
+        made = {as_text(jsonable(key)): jsonable(each) for key, each in value.items()}
+        return made if len(made) == len(value) else jsonable(list(value.items()))
+    if isinstance(value, list | tuple):
+        return [jsonable(each) for each in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(jsonable, value), key=compact)
+    if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
-    if hasattr(value, "tolist"):  # arrays and their scalars
-        return value.tolist()
-    return to_jsonable_python(value, fallback=str)
+    if isinstance(value, Decimal | Opaque):
+        return str(value)
+    if type(value) in (date, time, datetime, timedelta):
+        return to_jsonable_python(value)
+    return jsonable(plain(value))
 
 
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_jsonable).encode
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=jsonable).encode
 
 
 def compact(value: Any) -> str:
-    return _encode(value)
-
-
-def dumps(value: Any) -> str:
-    """A value as the journal stores it."""
-    text = compact(value)
-    return text if text.isascii() else text.encode(errors="replace").decode()
-
-
-def loads(text: str) -> Any:
-    return json.loads(text)
-
-
-def plain(value: Any) -> Any:
-    """A copy of the value as it will read back from the journal. Raises ValueError if it can't."""
+    """Readable JSON. It does not read back as the same value: `dumps` is for that."""
     try:
-        try:
-            text = compact(value)
-        except TypeError:  # keys that JSON has no form for
-            text = compact(_jsonable(value))
-    except (TypeError, RecursionError) as error:
-        raise ValueError(str(error)) from error
-    data = text.encode(errors="replace")
-    if len(data) > MAX_RESULT_BYTES:
-        raise ValueError(f"it is larger than the limit of {MAX_RESULT_BYTES // 10**6} MB")
-    return json.loads(data)
-
-
-def fingerprint(*parts: Any) -> str:
-    """The same for equal values, whatever the order of their keys and whether 5 is written 5.0."""
-    text = json.dumps(_whole_numbers(parts), sort_keys=True)
-    return hashlib.blake2b(text.encode(), digest_size=10).hexdigest()
-
-
-def _whole_numbers(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _whole_numbers(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_whole_numbers(each) for each in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+        return _encode(value)
+    except TypeError:  # keys that JSON has no form for
+        return _encode(jsonable(value))
 
 
 def as_text(value: Any) -> str:
+    """All of a value as text, as a template or a tool's argument needs it."""
+    if isinstance(value, _WRITTEN_AS_TEXT):
+        value = jsonable(value)
     return value if isinstance(value, str) else compact(value)
 
 
+def as_prompt_text(value: Any) -> str:
+    """`as_text` without the base64 of images and files, which `media_in` gives as blocks."""
+    return as_text(without_media(value))
+
+
 def preview(value: Any, size: int = 120) -> str:
-    if isinstance(value, list):
-        value = value[:size]
-    text = as_text(value)
+    """The start of a value's text. It costs no more for a huge value than for a small one."""
+    text = as_text(_start_of(value, size, iter(range(size + 1))))
     return text if len(text) <= size else text[: size - 1] + "…"
 
 
-def brief(args: dict[str, Any], size: int = 200) -> dict[str, Any]:
+def _start_of(value: Any, size: int, allowance: Iterator[int]) -> Any:
+    """Each item takes at least a character, so `size` of them are enough."""
+    value = hide_data(value)
+    if isinstance(value, str | bytes):
+        return value[: size + 1]
+    if isinstance(value, dict):
+        items = zip(value.items(), allowance, strict=False)
+        return {key: _start_of(each, size, allowance) for (key, each), _ in items}
+    if isinstance(value, list | tuple):
+        return [_start_of(each, size, allowance) for each, _ in zip(value, allowance, strict=False)]
+    return value
+
+
+def shorten_args(args: dict[str, Any], size: int = 200) -> dict[str, Any]:
     """Arguments with the long ones shortened, since those are results stored elsewhere."""
-    return {
-        name: value if len(as_text(value)) <= size else preview(value, size)
-        for name, value in args.items()
-    }
+    return {name: _shortened(value, size) for name, value in args.items()}
 
 
-def shape(value: Any, depth: int = 3) -> str:
-    """The form of a value without its data, such as `[{id:str,total:int}]`."""
-    if isinstance(value, dict) and depth:
-        fields = [f"{key}:{shape(value[key], depth - 1)}" for key in list(value)[:20]]
-        return "{" + ",".join(fields) + (",…}" if len(value) > 20 else "}")
-    if isinstance(value, list) and depth:
-        return f"[{next((shape(each, depth - 1) for each in value if each is not None), '')}]"
-    return "None" if value is None else type(value).__name__
+def _shortened(value: Any, size: int) -> Any:
+    if len(preview(value, size + 1)) <= size and not media_in(value):
+        return value
+    return preview(value, size)
 
 
 def is_chinese(text: str) -> bool:
@@ -101,6 +124,10 @@ def is_chinese(text: str) -> bool:
 
 def for_people(value: Any, chinese: bool = False) -> str:
     """A value as Markdown: prose where it is short, otherwise bullets or a table."""
+    return _markdown(jsonable(without_media(value)), chinese)
+
+
+def _markdown(value: Any, chinese: bool) -> str:
     if isinstance(value, dict) and value:
         return _block([f"- {key}: {_inline(each, chinese)}" for key, each in value.items()])
     if not isinstance(value, list) or not value:
