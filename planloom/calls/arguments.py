@@ -78,10 +78,14 @@ class Arguments:
         for given, value in args.items():
             name = given if aliases.get(given) in args else aliases.get(given, given)
             types = self._types.get(name, {"any"})
-            if value is None and name not in self.required and not types & {"None", "any"}:
-                continue  # None is how Python says "not given"
+            if value is None and not types & {"None", "any"} and self._defaults_to_none(name):
+                continue
             fitted[name] = self._fitted(value, types, as_json_text)
         return fitted
+
+    def _defaults_to_none(self, name: str) -> bool:
+        """The listing shows it as `=None`, so None means that it is not given."""
+        return name not in self.required and self.fields[name].get("default") is None
 
     def _fitted(self, value: Any, types: set[str], as_json_text: Callable[[Any], str]) -> Any:
         if types - {"None"} == {"str"} and not isinstance(value, bool):
@@ -130,7 +134,7 @@ class Arguments:
     def normalised(self, args: dict[str, Any]) -> dict[str, Any]:
         """Scalars as the tool will get them: 10 for "10"."""
         parsed = {}
-        if model := self._signature.shown_model:
+        if (model := self._signature.shown_model) and issubclass(model, BaseModel):
             with contextlib.suppress(Exception):  # `errors` reports it
                 parsed = self._values(_validate(model, args))
         return {

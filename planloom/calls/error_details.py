@@ -6,7 +6,7 @@ import time
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from planloom.plan.conversion import http_status
+from planloom.plan.objects import http_status
 from planloom.plan.values import preview
 from planloom.redaction import redact
 

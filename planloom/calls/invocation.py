@@ -16,7 +16,7 @@ from langchain_core.tools import InjectedToolCallId, ToolException
 from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
 from langgraph.types import Command
 
-from planloom.calls.arguments import ArgumentsError
+from planloom.calls.tool_errors import handled_text
 from planloom.concurrency import in_thread
 from planloom.plan.values import plain, preview, shorten_args
 
@@ -70,7 +70,11 @@ async def invoke(
         injected = _injected(tool, call_id, child, runtime, span)
         result = await _run(tool, copy.deepcopy(args), injected, call_id, child)
     except BaseException as error:
-        await span.on_tool_error(error, tool_call_id=call_id)
+        if watched and (handled := handled_text(error, tool)) is not None:
+            failed = _message(ToolResult(handled, is_error=True), tool.name, call_id)
+            await span.on_tool_end(failed, name=tool.name)
+        else:
+            await span.on_tool_error(error, tool_call_id=call_id)
         if isinstance(error, SystemExit):  # in a task it would stop the loop, and every run on it
             raise RuntimeError(repr(error)) from error
         raise
@@ -156,19 +160,19 @@ async def _run(
         elif _is_lazy(value):
             value = await in_thread(partial(_drained, value))
     except ToolException as error:
-        if tool.from_mcp and error.__cause__ is None and not isinstance(error, ArgumentsError):
+        if tool.from_mcp and error.__cause__ is None:
             return ToolResult(str(error), is_error=True)  # how MCP adapters carry `isError`
         raise
     return _unwrapped(value, tool, call_id)
 
 
 def _is_lazy(value: Any) -> bool:
-    return isinstance(value, Iterator) and not isinstance(value, io.BytesIO | io.StringIO)
+    return isinstance(value, Iterator) and not isinstance(value, io.IOBase)
 
 
 def _drained(value: Any) -> Any:
     """A cursor can be read only on the thread that opened it."""
-    return plain(value) if _is_lazy(value) and not hasattr(value, "headers") else value
+    return plain(value) if _is_lazy(value) else value
 
 
 def _unwrapped(value: Any, tool: "Tool", call_id: str) -> ToolResult:

@@ -15,8 +15,8 @@ from planloom.calls.error_details import (
     safe_text,
     seconds_in,
 )
-from planloom.plan.conversion import http_status
-from planloom.plan.values import parse_json_text, plain, preview
+from planloom.plan.objects import http_status, peek
+from planloom.plan.values import parse_json_text, preview
 
 if TYPE_CHECKING:
     from planloom.calls.adapter import Tool
@@ -51,12 +51,17 @@ _FAILED_STATUS = re.compile(
     r"|not.?(ok|found|sent)|unknown|bounced|forbidden|unauthori|失败|错误|异常|超时|拒绝",
     re.IGNORECASE,
 )
+_FAILED_WORD = re.compile(r"error|fail(ed|ure)?|declined|time[d_ ]*out|失败", re.IGNORECASE)
+_QUOTED = re.compile(r""""[^"\n]*"|(?<!\w)'[^'\n]*'|“[^”\n]*”|「[^」\n]*」""")
 _SUCCESS = ("ok", "success", "succeeded", "successful", "done", "completed", "成功")
 # Keys are compared in lower case, without "_" and "-".
 _ERROR_KEYS = {"error", "errors", "err", "errormessage", "errormsg", "exception", "iserror", "错误"}
 _FAILURE_KEYS = {"failed", "failure", "failures", "failedcount", "errorcount", "usererrors", "失败"}
 _FLAG_KEYS = {"ok", "success", "succeeded", "successful", "issuccess", "成功"}
-_CODE_KEYS = {"errcode", "errorcode", "errno", "exitcode", "returncode", "retcode", "ret"}
+_CODE_KEYS = {"errcode", "errorcode", "errno", "retcode", "ret"}
+_WRAPPER_KEYS = {"result", "body", "data", "content", "response"}
+# A command that exits with another code has still run, so that is no sign of failure.
+_ZERO_IS_SUCCESS = _CODE_KEYS | {"exitcode", "returncode"}
 _STATUS_KEYS = {"status", "state", "result", "outcome", "resultcode", "returncode", "code", "状态"}
 _HTTP_KEYS = {"status", "statuscode", "httpstatus", "httpstatuscode", "code"}
 _MESSAGE_KEYS = {"message", "msg", "errmsg", "detail", "reason", "errordescription"}
@@ -65,6 +70,10 @@ _ENVELOPE_KEYS = {
     *("errcode", "errorcode", "details", "type", "errortype", "requestid", "traceid", "retryafter"),
     *("hint", "retryable", "documentationurl"),
 }
+_TEXT_KEYS = (
+    *("title", "subject", "summary", "name", "description", "text", "body", "content", "note"),
+    *("comment", "type", "level", "severity", "label", "output", "stdout", "stderr"),
+)
 _DEEPEST = 3
 
 
@@ -88,7 +97,8 @@ def failure_sign(value: Any, tool: "Tool") -> ReturnedError | None:
         not_applied, transient = refused(status, value), is_transient_status(status)
         wait = retry_after(value)
         return ReturnedError(message, transient, not not_applied, not_applied, wait, status == 429)
-    if tool.document and not tool.writes:
+    long_text = isinstance(value, str) and len(value) > SHORT_TEXT * 20
+    if not tool.writes and (tool.document or long_text):
         return None
     data = _data(value)
     if status and isinstance(data, dict):
@@ -130,7 +140,7 @@ def flags_success(value: Any) -> bool:
         or _is_success_word(data)
         or any(fields.get(key) is True for key in _FLAG_KEYS)
         or any(_is_success_word(fields.get(key)) for key in _STATUS_KEYS)
-        or any(fields.get(key) == 0 and fields[key] is not False for key in _CODE_KEYS)
+        or any(fields.get(key) == 0 and fields[key] is not False for key in _ZERO_IS_SUCCESS)
     )
     return said and _failed_part(data, 0) is None
 
@@ -140,14 +150,9 @@ def _is_success_word(value: Any) -> bool:
 
 
 def _data(value: Any) -> Any:
-    """Containers are read where they lie. Only other objects are converted."""
-    if value is None or isinstance(value, str | int | float | dict | list | tuple):
-        return parse_json_text(value)
-    if hasattr(value, "__next__") or hasattr(type(value), "shape"):
-        return None  # reading would use an iterator up, and a frame is no error
     try:
-        return plain(value)
-    except Exception:  # whoever keeps the value reports this
+        return parse_json_text(peek(value))
+    except Exception:  # the object's own code runs here, and whoever keeps it reports that
         return None
 
 
@@ -155,7 +160,7 @@ def _fields(value: Any) -> dict[str, Any]:
     if not isinstance(value, dict):
         return {}
     return {
-        key.lower().replace("_", "").replace("-", ""): each
+        key.lower().replace("_", "").replace("-", ""): each if type(each) is str else _data(each)
         for key, each in value.items()
         if isinstance(key, str)
     }
@@ -201,7 +206,9 @@ def _has_failed_field(fields: dict[str, Any]) -> bool:
             continue
         if key in _HTTP_KEYS and re.fullmatch(r"[45]\d\d", str(value)):
             return True
-        if (key in _STATUS_KEYS or key.endswith("status")) and _FAILED_STATUS.search(str(value)):
+        if key in _STATUS_KEYS and _FAILED_STATUS.search(str(value)):
+            return True
+        if key.endswith("status") and _FAILED_WORD.fullmatch(str(value)):
             return True
     code = fields.get("code")
     numbered = type(code) is int and code != 0 and not 200 <= code < 300
@@ -220,31 +227,53 @@ def _failed(fields: dict[str, Any]) -> bool:
 
 
 def _says_failed(text: str) -> bool:
-    return bool(_OPENS_WITH_ERROR.match(text) or _MENTIONS_FAILURE.search(text[:SHORT_TEXT]))
+    """Words in quotation marks are what was sent or saved, unless they are all there is."""
+    start = text[:SHORT_TEXT].strip()
+    own = _QUOTED.sub("", start) or start
+    return bool(_OPENS_WITH_ERROR.match(start) or _MENTIONS_FAILURE.search(own))
 
 
 def _failed_part(value: Any, depth: int) -> tuple[Any, bool] | None:
     """The part of a write's result that shows a failure, and whether it is one item of several."""
-    if status := http_status(value):
-        return (f"HTTP {status}", False) if status >= 400 else None
-    value = _data(value) if not isinstance(value, BaseException) else f"Error: {value}"
+    if isinstance(value, BaseException):
+        return repr(value), False
+    if (status := http_status(value)) and status >= 400:
+        return f"HTTP {status}", False
+    value = _data(value)
     if isinstance(value, str):
-        failed = _OPENS_WITH_ERROR.match(value) if depth else _says_failed(value)
-        return (value, False) if failed else None
+        return (value, False) if _says_failed(value) else None
     if isinstance(value, dict):
         if _failed(_fields(value)):
             return value, False
-        if value.get("type") == "text" and depth <= 1:
-            return _failed_part(value.get("text"), 0)
-        parts = [each for each in value.values() if not isinstance(each, int | float | None)]
-        several = len(parts) > 1 and len({type(each) for each in parts}) == 1
+        parts = [each for key, each in value.items() if _may_be_a_result(key, each, value)]
+        wrapper = not value.keys().isdisjoint({*_WRAPPER_KEYS, "text"})
+        several = len(parts) > 1 or (len(value) > 1 and not wrapper)
     elif isinstance(value, list | tuple):
         if isinstance(value, tuple) and len(value) == 2 and value[0] is False:
             return value, False
         parts, several = list(value), len(value) > 1
+        if depth and all(isinstance(each, str) for each in parts):  # such as a record's labels
+            parts = [each for each in parts if _opens_with_error(each) or each[:1] in "{["]
     else:
         return (value, False) if value is False and not depth else None
     for part in parts if depth < _DEEPEST else ():
         if found := _failed_part(part, depth + 1):
             return found[0], several or found[1]
     return None
+
+
+def _opens_with_error(text: str) -> bool:
+    return bool(_OPENS_WITH_ERROR.match(text)) and not _FAILED_WORD.fullmatch(text)
+
+
+def _may_be_a_result(key: Any, part: Any, holder: dict[Any, Any]) -> bool:
+    """Most text in a record is what was written, such as a title, and says nothing of the call."""
+    if not isinstance(part, str):
+        return not isinstance(part, int | float | None)
+    if key == "text" and holder.get("type") == "text":
+        return True
+    if key in _WRAPPER_KEYS and (part[:1] in "{[" or len(holder) <= 2):
+        return True
+    # A result for each recipient or id: {"ann": "sent", "bob": "failed"}.
+    failed = _FAILED_WORD.fullmatch(part) or _OPENS_WITH_ERROR.match(part)
+    return bool(failed) and key not in _TEXT_KEYS

@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 from urllib.parse import unquote
 
 from jsonschema import Draft7Validator, Draft202012Validator, SchemaError
-from jsonschema.validators import validator_for
+from jsonschema.validators import extend, validator_for
 from langchain_core.utils.function_calling import convert_to_json_schema
 from pydantic import BaseModel, PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
@@ -57,11 +57,17 @@ def schema_errors(schema: dict[str, Any]) -> Callable[[Any], list[tuple[str, str
     kind = validator_for(schema, default=Draft202012Validator)
     if kind is Draft202012Validator:
         try:
-            kind.check_schema(schema, format_checker=None)
+            kind.check_schema(schema)
         except SchemaError:  # servers often leave out `$schema` and mean an older draft
             kind = Draft7Validator
+
+    def check_type(validator: Any, types: Any, value: Any, part: dict[str, Any]) -> Any:
+        if value is None and part.get("nullable") is True:
+            return ()
+        return kind.VALIDATORS["type"](validator, types, value, part)
+
     # An empty registry, since by default a `$ref` to a URL is fetched.
-    validator = kind(schema, registry=Registry())
+    validator = extend(kind, {"type": check_type})(schema, registry=Registry())  # type: ignore[no-untyped-call]
 
     def errors_in(args: dict[str, Any]) -> list[tuple[str, str]]:
         with contextlib.suppress(Exception):

@@ -46,13 +46,12 @@ class Signature:
             coroutine or (getattr(tool, "func", None) if wrapper else None) or own
         )
         self.single_input = isinstance(tool, SingleInputTool)
-        self.parameters: dict[str, inspect.Parameter] = {}
-        self.types: dict[str, Any] = {}
-        with contextlib.suppress(TypeError, ValueError):  # a built-in may have no signature
-            self.parameters = dict(inspect.signature(self.function).parameters)
-        with contextlib.suppress(NameError, TypeError):
-            inner = self.function.func if isinstance(self.function, partial) else self.function
-            self.types = get_type_hints(inner, include_extras=True)
+        self.parameters, self.types = _read(self.function)
+        if tool.args_schema is None and not wrapper:
+            # An `_arun(*args, **kwargs)` only passes on what `_run` describes.
+            kinds = {each.kind for each in self.parameters.values()}
+            if kinds <= {_P.VAR_POSITIONAL, _P.VAR_KEYWORD}:
+                self.parameters, self.types = _read(tool._run)
 
     @cached_property
     def _inferred(self) -> bool:
@@ -60,7 +59,10 @@ class Signature:
         given = self._tool.args_schema
         if given is None:
             return not self.single_input
-        return isinstance(given, type) and given.__module__.startswith("langchain_core.")
+        if not isinstance(given, type) or given.__module__ != "langchain_core.utils.pydantic":
+            return False
+        names = {name.removeprefix("v__") for name in get_all_basemodel_annotations(given)}
+        return names <= {*self.parameters, "args", "kwargs", "positional_only"}
 
     @cached_property
     def hidden(self) -> dict[str, Any]:
@@ -102,7 +104,7 @@ class Signature:
             for name, each in self.parameters.items()
             if name not in self.hidden
         )
-        return self.direct and self._inferred and (odd or self._tool.args_schema is None)
+        return self._inferred and (self._tool.args_schema is None or (odd and self.direct))
 
     @cached_property
     def field_names(self) -> dict[str, str]:
@@ -147,10 +149,12 @@ class Signature:
     def schema(self) -> dict[str, Any]:
         if self.single_input and self._tool.args_schema is None:
             return {"type": "object", **_SINGLE_INPUT}
+        if self.shown_model and not issubclass(self.shown_model, BaseModel):  # pydantic 1
+            return dict(self.shown_model.schema())
         shown: Any = self.model if self._rebuilt else self._tool.tool_call_schema
         if isinstance(shown, dict):
             return shown
-        schema = json_schema_of(shown) if issubclass(shown, BaseModel) else dict(shown.schema())
+        schema = json_schema_of(shown)
         if getattr(self.model, "model_config", {}).get("extra") == "allow":
             schema.setdefault("additionalProperties", True)
         return schema
@@ -160,7 +164,8 @@ class Signature:
         """The other name of each aliased field, and the name that the schema has for it."""
         if self._rebuilt or self.model is None:
             return {}
-        shown, aliases = self.schema.get("properties", {}), {}
+        shown = self.schema.get("properties", {})
+        aliases: dict[str, str] = {}
         v2 = issubclass(self.model, BaseModel)
         for name, field in (self.model.model_fields if v2 else self.model.__fields__).items():
             alias = getattr(field, "validation_alias", None) or field.alias
@@ -183,6 +188,17 @@ class Signature:
             ):
                 positional.append(values.pop(name))
         return positional, values
+
+
+def _read(function: Callable[..., Any]) -> tuple[dict[str, inspect.Parameter], dict[str, Any]]:
+    """A function's parameters and their types, as far as it has any."""
+    parameters, types = {}, {}
+    with contextlib.suppress(TypeError, ValueError):
+        parameters = dict(inspect.signature(function).parameters)
+    with contextlib.suppress(NameError, TypeError):
+        inner = function.func if isinstance(function, partial) else function
+        types = get_type_hints(inner, include_extras=True)
+    return parameters, types
 
 
 def _injection(hint: Any) -> Any:

@@ -76,7 +76,7 @@ def describe(error: BaseException) -> str:
 
 
 def classify(error: BaseException, tool: "Tool") -> ToolFailure:
-    handled = _handled(error, tool)
+    handled = handled_text(error, tool)
     message = describe(error) if handled is None else safe_text(handled)
     written = isinstance(error, ToolException) and not isinstance(error, ArgumentsError)
     public = message if written or handled is not None else None
@@ -85,10 +85,10 @@ def classify(error: BaseException, tool: "Tool") -> ToolFailure:
 
     causes = list(_chain(error, context=False))
     related = list(_chain(error, context=True))
+    cut_off = any(_CUT_OFF.search(name) for each in related for name in _class_names(each))
     not_applied = _not_applied(causes)
     if isinstance(error, ToolException) and not tool.from_mcp and not_applied is None:
         # What was being handled when it was raised can raise a doubt, but cannot settle one.
-        cut_off = any(_CUT_OFF.search(name) for each in related for name in _class_names(each))
         verdict = _not_applied(related)
         not_applied = not cut_off if verdict is None else verdict
 
@@ -97,7 +97,7 @@ def classify(error: BaseException, tool: "Tool") -> ToolFailure:
     throttled = status == 429 or bool(THROTTLED.search(text))
     if status:
         transient = throttled or is_transient_status(status)
-    elif TRANSIENT.search(text) or any(_class_names(each) & _NEVER_CONNECTED for each in related):
+    elif cut_off or TRANSIENT.search(text) or _class_names(causes[-1]) & _NEVER_CONNECTED:
         transient = True
     else:
         transient = not isinstance(error, _PERMANENT_TYPES) and not PERMANENT.search(text)
@@ -105,7 +105,7 @@ def classify(error: BaseException, tool: "Tool") -> ToolFailure:
     return ToolFailure(message, transient, bool(not_applied), wait, throttled, public)
 
 
-def _handled(error: BaseException, tool: "Tool") -> str | None:
+def handled_text(error: BaseException, tool: "Tool") -> str | None:
     """What `handle_tool_error` or `handle_validation_error` makes of it, as LangChain would."""
     handler: Any = None
     if isinstance(error, ArgumentsError):

@@ -7,7 +7,7 @@ from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
 
-from planloom.plan.conversion import parse_json_text
+from planloom.plan.json_text import parse_json_text
 from planloom.plan.media import hide_data, media_in
 from planloom.plan.shapes import shape
 from planloom.plan.shortening import CutText, Gap, JsonText, shorten, size_of

@@ -19,7 +19,9 @@ def media_block(value: Any) -> dict[str, Any] | None:
         return None
     if kind not in _BLOCK_TYPES:
         return None
-    inner = next((value[key] for key in (kind, "source") if isinstance(value.get(key), dict)), {})
+    inner: dict[str, Any] = next(
+        (value[key] for key in (kind, "source") if isinstance(value.get(key), dict)), {}
+    )
     fields = {key: each for key, each in (value | inner).items() if isinstance(each, str)}
     mime = fields.get("mime_type") or fields.get("mimeType") or fields.get("media_type")
     if kind == "input_audio":

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from planloom.plan.conversion import Opaque, parse_json_text
+from planloom.plan.conversion import Opaque
+from planloom.plan.json_text import parse_json_text
 from planloom.plan.media import hide_data
 
 _SMALLEST_PART = 24

@@ -10,9 +10,11 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from planloom.plan.conversion import MAX_RESULT_BYTES, Opaque, opaque_in, parse_json_text, plain
+from planloom.plan.conversion import MAX_RESULT_BYTES, Opaque, opaque_in, plain
 from planloom.plan.encoding import dumps, fingerprint, loads
+from planloom.plan.json_text import parse_json_text
 from planloom.plan.media import hide_data, media_in, without_media
+from planloom.plan.objects import peek
 from planloom.plan.shapes import shape
 
 __all__ = [
@@ -89,20 +91,20 @@ def as_prompt_text(value: Any) -> str:
 
 
 def preview(value: Any, size: int = 120) -> str:
-    """The start of a value's text. It costs no more for a huge value than for a small one."""
+    """The start of a value's text. It is quick for a huge value, and uses up no iterator."""
     text = as_text(_start_of(value, size, iter(range(size + 1))))
     return text if len(text) <= size else text[: size - 1] + "…"
 
 
 def _start_of(value: Any, size: int, allowance: Iterator[int]) -> Any:
     """Each item takes at least a character, so `size` of them are enough."""
-    value = hide_data(value)
+    value = hide_data(value if isinstance(value, Opaque) else peek(value))
     if isinstance(value, str | bytes):
         return value[: size + 1]
     if isinstance(value, dict):
         items = zip(value.items(), allowance, strict=False)
         return {key: _start_of(each, size, allowance) for (key, each), _ in items}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | set):
         return [_start_of(each, size, allowance) for each, _ in zip(value, allowance, strict=False)]
     return value
 

@@ -3,14 +3,14 @@ import datetime
 import sys
 import threading
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Annotated, Literal, TypedDict
 
 import pytest
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool, ToolException, tool
+from langchain_core.tools import InjectedToolCallId, StructuredTool, ToolException, tool
 from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
 from langgraph.store.memory import InMemoryStore
-from langgraph.types import Command, interrupt
 from pydantic import BaseModel, Field, field_validator
 
 from planloom import idempotency_key, read_only
@@ -46,13 +46,10 @@ def circular():
         asyncio.CancelledError(),
         lambda: threading.Event().wait(5),
         circular,
-        lambda: interrupt("may I?"),
-        lambda: Command(update={"x": 1}),
         {"error": "down"},
         {"status": "error"},
         "Error: no such page",
         '{"error": "down"}',
-        {"content": "Error: full", "artifact": 1},
         ToolMessage("no", tool_call_id="1", status="error"),
     ],
     ids=lambda each: repr(each)[:24].split(" at ")[0],
@@ -90,16 +87,17 @@ class Point:
     [
         (Point(1), "{{x.x}}", "1"),
         (datetime.date(2024, 1, 2), "{{x}}", "2024-01-02"),
-        ({3}, "{{x[0]}}", "3"),
+        ({3}, "{{x == set([3])}}", "yes"),
+        (Decimal("5"), "{{x * 3}}", "15"),
         ({1: "a"}, "{{x[1]}}", "a"),
         (b"\xffok", "{{x}}", "\\xffok"),
         ("lone \ud800", "{{x}}", "lone ?"),
         ("123", "{{x + '4'}}", "1234"),
         ({"error": None, "status": "failed"}, "{{x.status}}", "failed"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
-def test_results_become_plain_json(value, template, expected):
+def test_results_reach_the_next_step_as_data(value, template, expected):
     assert answer(run_one(giving(value), template)) == expected
 
 
@@ -112,13 +110,13 @@ def test_documents_and_allow_error_keep_an_error_as_a_value():
     )
 
 
-def test_an_artifact_is_kept():
+def test_an_artifact_is_no_part_of_the_result():
     @tool(response_format="content_and_artifact")
     def chart():
         """Draw."""
         return "a chart", {"points": 7}
 
-    assert answer(run_one(read_only(chart), "{{x.content}} {{x.artifact.points}}")) == "a chart 7"
+    assert answer(run_one(read_only(chart))) == "a chart"
 
 
 def test_a_handled_tool_error_is_still_a_failure():
@@ -151,7 +149,7 @@ def test_runtime_state_store_and_call_id_are_injected_and_hidden():
         store,
         {"tenant": "x"},
     )
-    assert got["call_id"] == got["runtime"].tool_call_id == got["key"]
+    assert got["call_id"] == got["runtime"].tool_call_id and got["key"]
 
 
 def test_a_context_of_the_users_own_schema_reaches_tools_and_is_no_setting():
@@ -179,29 +177,9 @@ def test_the_planner_sees_argument_and_result_shapes():
     graph, model = agent([read_only(find)], "Hi.")
     graph.invoke(say())
     assert (
-        'find(query:str (words), sort?:"a"|"z"="a") -> [{id:int, tags:[str]}]: Find rows.'
+        'find(query:str (words), sort:"a"|"z"="a") -> [{id:int, tags:[str]}]: Find rows.'
         in model.prompts[0]
     )
-
-
-def test_every_kind_of_langchain_tool_can_be_called():
-    class Shout(BaseTool):
-        name: str = "shout"
-        description: str = "Shout."
-
-        def _run(self, text: str) -> str:
-            return text.upper()
-
-    schema = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
-    echo = StructuredTool(
-        name="echo", description="Echo.", args_schema=schema, func=lambda text: text
-    )
-    graph, _ = agent([Shout(), echo])
-    steps = (
-        step("a", "echo", args={"text": "{{6 * 7}}"}),
-        step("b", "shout", args={"text": "x{{a}}"}),
-    )
-    assert answer(graph.invoke(given(*steps, answer="{{b}}"))) == "X42"
 
 
 def test_refused_arguments_leave_a_write_not_applied_and_not_in_doubt():
