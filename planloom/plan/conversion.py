@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 from planloom.plan.json_text import unique_keys
@@ -13,6 +14,7 @@ from planloom.plan.objects import NOT_DATA, data_of
 MAX_RESULT_BYTES = 64_000_000
 _TOO_LARGE = f"it is larger than the limit of {MAX_RESULT_BYTES // 10**6} MB"
 _ITEM_BYTES = 8
+_JSON_TYPES = frozenset({type(None), bool, int, float, str, list, dict})
 _SCALARS = frozenset({type(None), bool, int, float, Decimal, date, timedelta})
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -31,23 +33,32 @@ class Opaque:
 def plain(value: Any) -> Any:
     """A copy of the value as it will read back from the journal. Raises ValueError if it can't."""
     try:
-        if exact := as_exact_json(value):
-            if len(exact[0]) > MAX_RESULT_BYTES:
+        if text := as_exact_json(value):
+            if len(text.encode()) > MAX_RESULT_BYTES:
                 raise ValueError(_TOO_LARGE)
-            return exact[1]
+            return json.loads(text)
         return _Copier().copy(value)
     except RecursionError:
         raise ValueError("it contains itself, or is nested too deeply") from None
 
 
-def as_exact_json(value: Any) -> tuple[bytes, Any] | None:
-    """The value's JSON and a copy read from it, if JSON loses nothing. All of it runs in C."""
+def as_exact_json(value: Any) -> str | None:
+    """The value's JSON, if that loses nothing. This is the usual case, so it has to be quick."""
     try:
-        data = _encode(value).encode()
+        text = _encode(value)
+        text.encode()  # raises for half a surrogate pair
     except (TypeError, ValueError):
         return None
-    copy = json.loads(data.decode())
-    return (data, copy) if copy == value else None
+    # The encoder also takes tuples, integer keys and subclasses, so each level is looked over.
+    level = [value]
+    while level:
+        kinds = set(map(type, level))
+        dicts = [each for each in level if type(each) is dict] if dict in kinds else []
+        lists = [each for each in level if type(each) is list] if list in kinds else []
+        if not kinds <= _JSON_TYPES or not set(map(type, chain.from_iterable(dicts))) <= {str}:
+            return None
+        level = list(chain.from_iterable([*map(dict.values, dicts), *lists]))
+    return text
 
 
 def opaque_in(value: Any) -> Opaque | None:

@@ -33,7 +33,7 @@ _FINGERPRINT_TAG = "\ud800"
 def dumps(value: Any) -> str:
     """A value as the journal stores it. Keep the text as it is: its first space has a meaning."""
     if exact := as_exact_json(value):
-        return exact[0].decode()
+        return exact
     text = json.dumps(_tagged(value), ensure_ascii=False, separators=(",", ":"))
     return _TAGGED + text.encode(errors="replace").decode()
 

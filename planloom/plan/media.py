@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)(?:;[\w.=-]+)*?;base64,")
+_BASE64 = re.compile(r"[A-Za-z0-9+/=\r\n]{4,}")
 _KINDS = ("image", "audio", "video")
 _BLOCK_TYPES = (
     *(*_KINDS, "file", "document", "resource"),
@@ -31,7 +32,8 @@ def media_block(value: Any) -> dict[str, Any] | None:
     named = {"filename": fields["filename"]} if "filename" in fields else {}
     if _DATA_URL.match(url):
         return _from_url(url) | named
-    if data and mime and "text" not in (fields.get("source_type"), fields["type"]):
+    is_text = "text" in (fields.get("source_type"), fields["type"])
+    if data and mime and not is_text and _BASE64.fullmatch(data[:200]):
         return _from_data(data, mime) | named
     # An API's own record may have a type and an address too, but then it has other keys.
     if value.keys() <= {"type", "url", "image_url", "mime_type", "source_type", "detail", "extras"}:

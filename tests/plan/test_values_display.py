@@ -149,6 +149,7 @@ def test_an_image_is_found_and_never_spelled_out(block):
 def test_a_file_keeps_its_name_and_a_record_about_a_file_is_no_block():
     file = {"filename": "a.pdf", "file_data": "data:application/pdf;base64,AAAA"}
     record = {"type": "image", "url": "https://example.com/a.png", "owner": "ann"}
-    assert media_in([{"type": "file", "file": file}, record]) == [
+    note = {"type": "document", "data": "Plain words.", "mime_type": "text/plain"}
+    assert media_in([{"type": "file", "file": file}, record, note]) == [
         {"type": "file", "base64": "AAAA", "mime_type": "application/pdf", "filename": "a.pdf"}
     ]
