@@ -1,6 +1,19 @@
-"""Rewriting code where the sandbox differs from CPython, so that it means the same in both."""
+"""Rewriting code where the sandbox differs from CPython, so that it means the same in both.
+
+The names that the new code calls are in `prelude/_python`.
+"""
 
 import ast
+from datetime import date, datetime, time
+from typing import Any
+
+from planloom.plan.language import REPLACED_MODULES, reads_all
+
+_TYPES = (str, bytes, list, tuple, dict, set, frozenset, datetime, date, time)
+_REPLACED_METHODS = frozenset(
+    """sort translate maketrans format_map difference_update intersection_update isocalendar
+    fromisocalendar fromisoformat strptime today utcnow utcfromtimestamp""".split()
+)
 
 
 def bridge(tree: ast.Module) -> ast.Module:
@@ -8,9 +21,106 @@ def bridge(tree: ast.Module) -> ast.Module:
     return ast.fix_missing_locations(_Bridge().visit(tree))
 
 
+def _call(function: str, at: ast.AST, *args: ast.expr) -> ast.Call:
+    name = ast.Attribute(ast.Name("_python", ast.Load()), function, ast.Load())
+    return ast.copy_location(ast.Call(name, list(args), []), at)
+
+
+def _expression(source: str, at: ast.AST) -> Any:
+    tree = ast.parse(source, mode="eval").body
+    for node in ast.walk(tree):
+        ast.copy_location(node, at)
+    return tree
+
+
 class _Bridge(ast.NodeTransformer):
+    def visit_Import(self, node: ast.Import) -> ast.AST:
+        for alias in node.names:
+            if alias.name in REPLACED_MODULES:
+                alias.name, alias.asname = f"_{alias.name}", alias.asname or alias.name
+        return node
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.AST:
+        if node.module in REPLACED_MODULES:
+            node.module = f"_{node.module}"
+        return node
+
+    def visit_Delete(self, node: ast.Delete) -> list[ast.stmt]:
+        return [ast.copy_location(each, node) for each in self._deletions(node.targets)]
+
+    def _deletions(self, targets: list[ast.expr]) -> list[ast.stmt]:
+        statements: list[ast.stmt] = []
+        for target in targets:
+            match target:
+                case ast.Tuple(parts) | ast.List(parts):
+                    statements += self._deletions(parts)
+                case ast.Name(name):
+                    gone = _call("deleted", target, ast.Name(name, ast.Load()))
+                    statements.append(ast.Assign([ast.Name(name, ast.Store())], gone))
+                case ast.Subscript(owner, key):
+                    if isinstance(key, ast.Slice):
+                        bounds = [b or ast.Constant(None) for b in (key.lower, key.upper, key.step)]
+                        key = _call("slice", target, *bounds)
+                    statements.append(ast.Expr(self.visit(_call("delete", target, owner, key))))
+                case _:
+                    statements.append(ast.Delete([target]))  # see `unsupported`
+        return statements
+
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        match node:
-            case ast.Call(ast.Name("next"), [ast.GeneratorExp() as items, *_]):
-                node.args[0] = ast.Call(ast.Name("iter", ast.Load()), [items], [])
-        return self.generic_visit(node)
+        whole = reads_all(node)
+        if isinstance(node.func, ast.Attribute) and node.func.attr not in _REPLACED_METHODS:
+            if getattr(node.func.value, "id", None) in ("str", "set"):  # as in `str.lower(text)`
+                node.func = self.visit(node.func)
+            else:
+                node.func.value = self.visit(node.func.value)
+        else:
+            node.func = self.visit(node.func)
+        node.args = [self._drained(arg) if whole else self.visit(arg) for arg in node.args]
+        node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        return node
+
+    def visit_Starred(self, node: ast.Starred) -> ast.AST:
+        if isinstance(node.ctx, ast.Load):
+            node.value = self._drained(node.value)
+        return node
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        if not isinstance(node.targets[0], ast.Tuple | ast.List):
+            return self.generic_visit(node)
+        node.targets = [self.visit(target) for target in node.targets]
+        node.value = self._drained(node.value)
+        return node
+
+    def _drained(self, node: ast.expr) -> Any:
+        """An argument that is read to its end, computed first so that it may call the host."""
+        if isinstance(node, ast.GeneratorExp):
+            items = ast.copy_location(ast.ListComp(node.elt, node.generators), node)
+            return self.generic_visit(items)
+        if isinstance(node, ast.Call | ast.Name):
+            return _call("drain", node, self.visit(node))
+        return self.visit(node)
+
+    def visit_GeneratorExp(self, node: ast.GeneratorExp) -> ast.AST:
+        self.generic_visit(node)
+        value = node.elt
+        for loop in reversed(node.generators):
+            step = _expression("lambda _item: [0 for _ in (_item,)]", node)
+            step.body.elt = value
+            step.body.generators[0].target, step.body.generators[0].ifs = loop.target, loop.ifs
+            value = _call("generator", node, loop.iter, step)
+            if loop is not node.generators[-1]:
+                value = _call("flatten", node, value)
+        return value
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        self.generic_visit(node)
+        name = node.attr
+        kinds = [kind.__name__ for kind in _TYPES if callable(getattr(kind, name, None))]
+        if not kinds or name.startswith("_") or not isinstance(node.ctx, ast.Load):
+            return node
+        call = _expression(f"lambda _o, *_a, **_k: _o.{name}(*_a, **_k)", node)
+        names = ast.Constant(name), ast.Constant(" ".join(kinds))
+        return _call("attribute", node, node.value, *names, call)
+
+    def visit_MatchValue(self, node: ast.MatchValue) -> ast.AST:
+        return node  # a pattern cannot hold a call

@@ -7,9 +7,11 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
+from planloom.plan.bridges import bridge
+from planloom.plan.language import unsupported
+
 _CONSTANTS = {"true": True, "false": False, "null": None}
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.GeneratorExp, ast.DictComp)
-_HOLDERS = (ast.Expr, ast.Assign, ast.Dict, ast.List, ast.Tuple, ast.IfExp, *_COMPREHENSIONS)
 
 
 class ExpressionError(Exception):
@@ -40,11 +42,14 @@ def parse(source: str) -> Expression:
             tree = _Spelling().visit(ast.parse(textwrap.dedent(source).strip()))
         last = _end_in_expression(tree)
         names = _free_names(tree)
+        for line, cause in unsupported(tree):
+            raise ValueError(f"line {line}: {cause}")
         alone = len(tree.body) == 1
         if alone and _is_path(last):
             return Expression(source, names, last, None, "")
         filters = _filtered_list(last) if alone else None
-        return Expression(source, names, None, filters, ast.unparse(_ForSandbox().visit(tree)))
+        code = ast.unparse(bridge(_KeysAsAttributes().visit(tree)))
+        return Expression(source, names, None, filters, code)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         cause = error.msg if isinstance(error, SyntaxError) else error
         raise ExpressionError(f"`{source[:200]}` is not valid Python: {cause}") from None
@@ -62,8 +67,9 @@ def follow(path: ast.expr, names: dict[str, Any]) -> Any:
     whole = follow(path.value, names)
     key = path.attr if isinstance(path, ast.Attribute) else follow(path.slice, names)
     try:
-        # JSON has turned number keys into text.
-        return whole[str(key) if isinstance(whole, dict) and type(key) is int else key]
+        if isinstance(whole, dict) and type(key) is int and key not in whole:
+            return whole[str(key)]  # JSON has only text keys
+        return whole[key]
     except (LookupError, TypeError):
         why = "is None, and has" if whole is None else "has"
         raise ExpressionError(f"{ast.unparse(path.value)} {why} no {key!r}") from None
@@ -154,23 +160,10 @@ class _Spelling(ast.NodeTransformer):
         return self.generic_visit(node)
 
 
-class _ForSandbox(ast.NodeTransformer):
-    """Accept `order.id` for `order['id']`, and bridge where the sandbox differs from CPython."""
-
-    def generic_visit(self, node: ast.AST) -> ast.AST:
-        if isinstance(node, _HOLDERS):
-            for child in ast.iter_child_nodes(node):
-                match child:  # these would leave the sandbox as their repr
-                    case ast.Call(ast.Attribute(attr="keys" | "values" | "items"), []):
-                        _wrap("list", child)
-                    case ast.Call(ast.Name("range")):
-                        _wrap("list", child)
-        return super().generic_visit(node)
+class _KeysAsAttributes(ast.NodeTransformer):
+    """Accept `order.id` for `order['id']`."""
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
-        match node:
-            case ast.Call(ast.Name("next"), [ast.GeneratorExp() as items, *_]):
-                node.args[0] = ast.Call(ast.Name("iter", ast.Load()), [items], [])
         if isinstance(node.func, ast.Attribute):
             node.func.value = self.visit(node.func.value)
         else:
@@ -181,16 +174,7 @@ class _ForSandbox(ast.NodeTransformer):
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         node.value = self.visit(node.value)
-        if not isinstance(node.ctx, ast.Load):
+        if not isinstance(node.ctx, ast.Load) or node.attr == "get":  # as in `key=counts.get`
             return node
-        name = node.attr
-        if getattr(node.value, "id", None) == "str":
-            return ast.parse(f"lambda s: s.{name}()", mode="eval").body
-        of_dict = "(lambda k: o.get(k))" if name == "get" else f"o[{name!r}]"
-        pick = ast.parse(f"lambda o: {of_dict} if isinstance(o, dict) else o.{name}", mode="eval")
-        return ast.Call(pick.body, [node.value], [])
-
-
-def _wrap(function: str, call: ast.Call) -> None:
-    call.args = [ast.Call(call.func, call.args, call.keywords)]
-    call.func, call.keywords = ast.Name(function, ast.Load()), []
+        pick = f"lambda o: o[{node.attr!r}] if isinstance(o, dict) else o.{node.attr}"
+        return ast.Call(ast.parse(pick, mode="eval").body, [node.value], [])

@@ -9,10 +9,23 @@ MODULES = frozenset({"collections", "datetime", "itertools", "json", "math", "re
 
 IMPORTABLE = MODULES | frozenset(
     """base64 binascii bisect colorsys copy csv dataclasses decimal fnmatch functools hashlib
-    keyword os os.path pathlib posixpath random stat sys time tomllib typing unicodedata""".split()
+    keyword os os.path pathlib posixpath random stat sys time tomllib typing unicodedata
+    calendar difflib heapq html io operator string textwrap urllib urllib.parse""".split()
 )
 
-BUILTINS = frozenset(
+REPLACED_MODULES = frozenset({"json", "re"})
+"""Monty has these, but code gets the prelude's, whose names start with an underscore."""
+
+REPLACED_BUILTINS = frozenset(
+    "IOError all any callable enumerate filter map max min reversed sorted zip".split()
+)
+
+_READ_ALL = frozenset(
+    """Counter deque dict difference extend fmean fromkeys frozenset fsum intersection join list max
+    mean median min prod set sorted stdev sum tuple union update writerows""".split()
+)
+
+BUILTINS = REPLACED_BUILTINS | frozenset(
     """abs all any bin bool bytes chr complex dict divmod enumerate filter float format frozenset
     getattr hasattr hash hex id int isinstance issubclass iter len list map max min next object oct
     ord pow print range repr reversed round set setattr slice sorted str sum tuple type zip
@@ -23,6 +36,11 @@ BUILTINS = frozenset(
     StopIteration SyntaxError SystemExit TimeoutError TypeError UnboundLocalError
     UnicodeDecodeError UnicodeEncodeError ValueError ZeroDivisionError""".split()
 )
+
+
+def reads_all(call: ast.Call) -> bool:
+    """Whether it calls a built-in that reads an iterator to its end."""
+    return getattr(call.func, "id", getattr(call.func, "attr", None)) in _READ_ALL
 
 
 def unsupported(tree: ast.AST) -> list[tuple[int, str]]:

@@ -3,6 +3,7 @@
 import ast
 import asyncio
 import functools
+import pickle
 import warnings
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime, timedelta
@@ -10,10 +11,11 @@ from typing import Any
 
 from pydantic_monty import OSPolicy
 
+from planloom.plan import cpython
 from planloom.plan.bridges import bridge
 from planloom.plan.crossing import Crossing
 from planloom.plan.expressions import Expression, ExpressionError, follow
-from planloom.plan.language import BUILTINS, IMPORTABLE, MODULES, unsupported
+from planloom.plan.language import BUILTINS, IMPORTABLE, MODULES, REPLACED_BUILTINS, unsupported
 from planloom.plan.pool import CALLBACKS, TIME_LIMIT, Session
 from planloom.plan.values import plain
 
@@ -32,9 +34,13 @@ __all__ = [
 Functions = Mapping[str, Callable[..., Awaitable[Any]]]
 
 _PRELUDE = f"""
-import _boundary, {", ".join(sorted(MODULES))}
+import _boundary, _python
 _boundary.host = lambda *call: _call_host(*call)
+_boundary.cpython = lambda *call: _call_cpython(*call)
+from _python import {", ".join(sorted(REPLACED_BUILTINS))}
+{ast.unparse(bridge(ast.parse("import " + ", ".join(sorted(MODULES)))))}
 """
+_CPYTHON_LIMIT = 2 * TIME_LIMIT
 _PER_ITEM = frozenset({"item", "result"})
 
 
@@ -78,6 +84,7 @@ class Interpreter:
         self._started = False
         self._defined: set[str] = set()
         self._closed = False
+        self._cpython_seconds = 0.0
 
     async def run(
         self, code: str, inputs: Mapping[str, Any] | None = None, functions: Functions | None = None
@@ -113,6 +120,7 @@ class Interpreter:
         if not self._started:
             await self._feed(_PRELUDE, {}, {})
             self._started = True
+        self._cpython_seconds = 0.0
         setup, sent = "", {}
         for name, value in inputs.items():
             sent[name], has_opaque = self._crossing.send(value)
@@ -142,6 +150,8 @@ class Interpreter:
 
     async def _answer(self, call: Any, functions: Functions) -> dict[str, Any] | None:
         """The reply to a call from the sandbox, or None to leave it to Monty."""
+        if call.function_name == "_call_cpython":
+            return await self._ask_cpython(*call.args)
         if call.function_name != "_call_host":
             return None
         name, args, kwargs = self._crossing.receive(call.args)
@@ -154,6 +164,20 @@ class Interpreter:
             answer = {"exc_type": error.kind, "message": error.message}
         await self._step(self._session.resume())
         return answer
+
+    async def _ask_cpython(self, name: str, *arguments: Any) -> dict[str, Any]:
+        try:
+            answer, seconds = await cpython.call(name, *arguments)
+        except (TypeError, pickle.PicklingError):
+            return {"exc_type": "TypeError", "message": f"{name} takes only plain data"}
+        self._cpython_seconds += seconds
+        if answer is None:
+            cause = f"{name} was stopped after {seconds:.0f} seconds: use a simpler pattern or less text"
+        elif self._cpython_seconds > _CPYTHON_LIMIT:
+            cause = f"calls such as {name} took over {_CPYTHON_LIMIT} seconds in all"
+        else:
+            return answer
+        raise _Failed(CodeError("TimeoutError", cause, fatal=True))
 
     async def _step(self, step: Awaitable[Any]) -> Any:
         try:
@@ -172,7 +196,8 @@ class Interpreter:
         frames = error.traceback()
         lines = [frame.line for frame in frames if frame.filename == frames[0].filename]
         fatal = kind in ("TimeoutError", "MemoryError") or self._session.worker is None
-        return CodeError(kind, error.display("msg"), lines[-1] if lines else None, fatal)
+        message = str(error.exception()) if kind == "KeyError" else error.display("msg")
+        return CodeError(kind, message, lines[-1] if lines else None, fatal)
 
 
 class _Failed(Exception):
@@ -187,8 +212,9 @@ def _leaving(code: str) -> str:
     try:
         with warnings.catch_warnings(action="ignore"):
             body = ast.parse(code).body
-    except (SyntaxError, ValueError, RecursionError):
-        return code  # Monty reports it
+    except (SyntaxError, ValueError, RecursionError) as error:
+        message, line = getattr(error, "msg", str(error)), getattr(error, "lineno", None)
+        raise _Failed(CodeError("SyntaxError", message, line)) from None
     if not body or not isinstance(last := body[-1], ast.Expr):
         return code
     assert last.end_lineno
