@@ -1,6 +1,6 @@
 """Rewriting code where the sandbox differs from CPython, so that it means the same in both.
 
-The names that the new code calls are in `prelude/_python`.
+The names that the new code calls are in `prelude/_python` and `prelude/_methods`.
 """
 
 import ast
@@ -21,8 +21,8 @@ def bridge(tree: ast.Module) -> ast.Module:
     return ast.fix_missing_locations(_Bridge().visit(tree))
 
 
-def _call(function: str, at: ast.AST, *args: ast.expr) -> ast.Call:
-    name = ast.Attribute(ast.Name("_python", ast.Load()), function, ast.Load())
+def _call(function: str, at: ast.AST, *args: ast.expr, module: str = "_python") -> ast.Call:
+    name = ast.Attribute(ast.Name(module, ast.Load()), function, ast.Load())
     return ast.copy_location(ast.Call(name, list(args), []), at)
 
 
@@ -77,7 +77,26 @@ class _Bridge(ast.NodeTransformer):
             node.func = self.visit(node.func)
         node.args = [self._drained(arg) if whole else self.visit(arg) for arg in node.args]
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        match node:
+            case ast.Call(ast.Name("int" | "float"), [text]) if not isinstance(text, ast.Starred):
+                node.args = [_call("ascii_digits", text, text)]
+            case ast.Call(ast.Name("timedelta") | ast.Attribute(attr="timedelta")):
+                node.args.insert(0, node.func)
+                node.func = _call("timedelta", node).func
         return node
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.AST:
+        self.generic_visit(node)
+        if node.format_spec and node.conversion < 0:
+            node.value = _call("formattable", node, node.value)
+        return node
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
+        match node.value:
+            case ast.GeneratorExp() | ast.Call(ast.Name("map" | "filter")):
+                node.target, node.value = self.visit(node.target), self._drained(node.value)
+                return node
+        return self.generic_visit(node)
 
     def visit_Starred(self, node: ast.Starred) -> ast.AST:
         if isinstance(node.ctx, ast.Load):
@@ -120,7 +139,7 @@ class _Bridge(ast.NodeTransformer):
             return node
         call = _expression(f"lambda _o, *_a, **_k: _o.{name}(*_a, **_k)", node)
         names = ast.Constant(name), ast.Constant(" ".join(kinds))
-        return _call("attribute", node, node.value, *names, call)
+        return _call("attribute", node, node.value, *names, call, module="_methods")
 
     def visit_MatchValue(self, node: ast.MatchValue) -> ast.AST:
         return node  # a pattern cannot hold a call

@@ -54,6 +54,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **_public(textwrap, "dedent fill indent shorten wrap"),
     **_public(urllib.parse, "parse_qs parse_qsl quote quote_plus unquote unquote_plus urlencode"),
     **_public(urllib.parse, "urljoin urlparse urlsplit urlunparse urlunsplit"),
+    **_public(datetime, "timedelta"),
     **_public(datetime.date, "fromisocalendar fromisoformat isocalendar"),
     **_public(datetime.time, "fromisoformat"),
     **_public(datetime.datetime, "fromisocalendar fromisoformat strptime"),

@@ -1,6 +1,7 @@
 """What the sandbox has of Python: its modules, its built-in names and its syntax."""
 
 import ast
+from collections.abc import Iterator
 from importlib import resources
 from typing import Any
 
@@ -13,22 +14,27 @@ IMPORTABLE = MODULES | frozenset(
     calendar difflib heapq html io operator string textwrap urllib urllib.parse""".split()
 )
 
-REPLACED_MODULES = frozenset({"json", "re"})
+REPLACED_MODULES = frozenset({"datetime", "json", "re"})
 """Monty has these, but code gets the prelude's, whose names start with an underscore."""
 
 REPLACED_BUILTINS = frozenset(
     "IOError all any callable enumerate filter map max min reversed sorted zip".split()
 )
 
+_SPECIAL_METHODS = frozenset(
+    f"__{name}__"
+    for name in """init post_init repr str eq hash iter next call getitem setitem contains enter
+    exit add sub mul""".split()
+)
 _READ_ALL = frozenset(
     """Counter deque dict difference extend fmean fromkeys frozenset fsum intersection join list max
     mean median min prod set sorted stdev sum tuple union update writerows""".split()
 )
 
 BUILTINS = REPLACED_BUILTINS | frozenset(
-    """abs all any bin bool bytes chr complex dict divmod enumerate filter float format frozenset
-    getattr hasattr hash hex id int isinstance issubclass iter len list map max min next object oct
-    ord pow print range repr reversed round set setattr slice sorted str sum tuple type zip
+    """abs bin bool bytes chr complex dict divmod float format frozenset
+    getattr hasattr hash hex id int isinstance issubclass iter len list next oct
+    ord pow print range repr round set setattr slice str sum tuple type
     Ellipsis NotImplemented ArithmeticError AssertionError AttributeError BaseException Exception
     FileExistsError FileNotFoundError ImportError IndexError IsADirectoryError KeyError
     KeyboardInterrupt LookupError MemoryError ModuleNotFoundError NameError NotADirectoryError
@@ -45,7 +51,27 @@ def reads_all(call: ast.Call) -> bool:
 
 def unsupported(tree: ast.AST) -> list[tuple[int, str]]:
     """The line and the cause of each piece of syntax that the sandbox cannot run."""
-    return sorted({(getattr(n, "lineno", 1), why) for n in ast.walk(tree) if (why := _cause(n))})
+    found = [(node, _cause(node)) for node in ast.walk(tree)]
+    why = "reading a name that `:=` set in a generator expression is not supported: use a loop"
+    found += [(node, why) for node in _leaked_names(tree)]
+    return sorted({(getattr(node, "lineno", 1), cause) for node, cause in found if cause})
+
+
+def _leaked_names(tree: ast.AST) -> Iterator[ast.Name]:
+    """Reads that would see a name from a lazy generator expression, which has its own here."""
+    nodes = list(ast.walk(tree))
+    eager = {arg for n in nodes if isinstance(n, ast.Call) and reads_all(n) for arg in n.args}
+    lazy = [node for node in nodes if isinstance(node, ast.GeneratorExp) and node not in eager]
+    assigned: set[str] = set()
+    own: set[ast.AST] = set()
+    for generator in lazy:
+        inside = list(ast.walk(generator))
+        names = {node.target.id for node in inside if isinstance(node, ast.NamedExpr)}
+        assigned |= names
+        own |= {node for node in inside if getattr(node, "id", None) in names}
+    for node in nodes:
+        if isinstance(node, ast.Name) and node.id in assigned and node not in own:
+            yield node
 
 
 def _cause(node: ast.AST) -> str | None:
@@ -56,7 +82,17 @@ def _cause(node: ast.AST) -> str | None:
             return "`except*` is not supported: use `except`"
         case ast.AsyncFunctionDef() | ast.Await() | ast.AsyncFor() | ast.AsyncWith():
             return "`async` and `await` are not supported: call functions directly"
-    return None
+        case ast.Attribute(ctx=ast.Del()):
+            return "`del` of an attribute is not supported"
+        case ast.ClassDef(bases=bases, keywords=keywords) if bases or keywords:
+            return "a base class is not supported: use a built-in exception, or a dict"
+        case ast.ClassDef(body=body):
+            for method in (each for each in body if isinstance(each, ast.FunctionDef)):
+                if method.decorator_list:
+                    return "a decorator on a method is not supported"
+                if method.name.startswith("__") and method.name not in _SPECIAL_METHODS:
+                    return f"the method {method.name} is not supported"
+    return "`type` statements are not supported" if type(node).__name__ == "TypeAlias" else None
 
 
 def read_prelude(*, name: str, args: tuple[Any, ...], **_: Any) -> str:

@@ -5,12 +5,14 @@ waits for the host is parked: its state is dumped, and loaded into a worker when
 """
 
 import asyncio
+import ctypes
 import importlib.util
 import os
 import shutil
 import sys
 import tempfile
 import threading
+import time
 from collections import deque
 from collections.abc import Coroutine
 from concurrent.futures import Future
@@ -76,21 +78,21 @@ def _load_monty_again() -> Any:
 
 
 class _Pool:
-    def __init__(self, inherited: "_Pool | None" = None) -> None:
-        # Never freed: that would stop the parent's workers.
-        self.inherited = inherited
+    def __init__(self, forked: bool = False) -> None:
+        self.forked = forked
         self.lock = threading.Lock()
         self.monty: Any = None
         self.processes: Any = None
         self.taken = 0
-        self.holders: set[Session] = set()
+        self.holders: set[Session] = set()  # so that a forked child never frees one
+        self.preludes: dict[str, bytes] = {}
         self.paused: dict[Session, None] = {}
         self.waiting: deque[Future[Session | None]] = deque()
 
     def library(self) -> Any:
         with self.lock:
             if self.monty is None:
-                self.monty = _load_monty_again() if self.inherited else _monty
+                self.monty = _load_monty_again() if self.forked else _monty
             return self.monty
 
     async def start(self) -> Any:
@@ -151,7 +153,10 @@ _pool = _Pool()
 
 def _after_fork() -> None:
     global _pool
-    _pool = _Pool(_pool if _pool.monty else _pool.inherited)
+    if _pool.monty:
+        # Leaked on purpose: freeing it, even at exit, would cut the parent off from its workers.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(_pool))
+    _pool = _Pool(forked=_pool.forked or _pool.monty is not None)
 
 
 if hasattr(os, "register_at_fork"):
@@ -161,8 +166,8 @@ if hasattr(os, "register_at_fork"):
 class Session:
     """A Monty session that holds a worker only from `resume` to `pause`, or while one is spare."""
 
-    def __init__(self, policy: OSPolicy) -> None:
-        self._policy, self._pool = policy, _pool
+    def __init__(self, policy: OSPolicy, prelude: str) -> None:
+        self._policy, self._prelude, self._pool = policy, prelude, _pool
         self.monty = _pool.library()
         """The module that its snapshots and errors come from."""
         self.worker: Any = None
@@ -171,9 +176,19 @@ class Session:
         self.parked: Future[None] | None = None
         self._dump: bytes | None = None
         self._lost: Exception | None = None
+        self._keep_until = 0.0
+        self._timer: asyncio.TimerHandle | None = None
 
     def pause(self) -> None:
         self._pool.offer(self)
+
+    def pause_soon(self) -> None:
+        """Pause, but not before the worker has been held for longer than it took to load."""
+        wait = self._keep_until - time.monotonic()
+        if wait > 0:
+            self._timer = asyncio.get_running_loop().call_later(wait, self.pause)
+        else:
+            self.pause()
 
     async def resume(self) -> None:
         if self._pool is not _pool:
@@ -201,6 +216,9 @@ class Session:
                 self.parked.set_result(None)
 
     async def _withdraw(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
         with self._pool.lock:
             self._pool.paused.pop(self, None)
         if self.parked:
@@ -218,11 +236,16 @@ class Session:
             self._pool.offer(None)
             raise
         self._pool.holders.add(self)
-        dump, self._dump = self._dump, None
+        started = time.monotonic()
+        dump, self._dump = self._dump or self._pool.preludes.get(self._prelude), None
         if dump and self.snapshot:
             self.snapshot = await self.worker.load_snapshot(dump, **CALLBACKS)
         elif dump:
             await self.worker.load_session(dump)
+        else:
+            await self.worker.feed_run(self._prelude, **CALLBACKS)
+            self._pool.preludes[self._prelude] = await self.worker.dump()
+        self._keep_until = time.monotonic() + 4 * (time.monotonic() - started)
 
     async def _check_in(self) -> None:
         worker, self.worker = self.worker, None

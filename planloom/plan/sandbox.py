@@ -34,7 +34,7 @@ __all__ = [
 Functions = Mapping[str, Callable[..., Awaitable[Any]]]
 
 _PRELUDE = f"""
-import _boundary, _python
+import _boundary, _methods, _python
 _boundary.host = lambda *call: _call_host(*call)
 _boundary.cpython = lambda *call: _call_cpython(*call)
 from _python import {", ".join(sorted(REPLACED_BUILTINS))}
@@ -77,11 +77,11 @@ class Interpreter:
         self._session = Session(
             OSPolicy(
                 datetime=moment, timezone={"offset_seconds": offset}, random_start={"seed": seed}
-            )
+            ),
+            _PRELUDE,
         )
         self._monty = self._session.monty
         self._crossing = Crossing(self._monty.MontyClassProxy)
-        self._started = False
         self._defined: set[str] = set()
         self._closed = False
         self._cpython_seconds = 0.0
@@ -116,10 +116,7 @@ class Interpreter:
         await self._session.close()
 
     async def _run(self, code: str, inputs: Mapping[str, Any], functions: Functions) -> Any:
-        await self._step(self._session.resume())
-        if not self._started:
-            await self._feed(_PRELUDE, {}, {})
-            self._started = True
+        await self._step(self._session.resume)
         self._cpython_seconds = 0.0
         setup, sent = "", {}
         for name, value in inputs.items():
@@ -136,15 +133,15 @@ class Interpreter:
 
     async def _feed(self, code: str, inputs: dict[str, Any], functions: Functions) -> Any:
         session = self._session
-        step = session.worker.feed_start(code, inputs=inputs, **CALLBACKS)
+        step = functools.partial(session.worker.feed_start, code, inputs=inputs, **CALLBACKS)
         while not isinstance(at := await self._step(step), self._monty.MontyComplete):
             session.snapshot = at
             if isinstance(at, self._monty.AsyncFunctionSnapshot):
                 answer = await self._answer(at, functions)
                 at = session.snapshot  # a new one, if the session was parked meanwhile
-                step = at.resume(answer) if answer else at.resume_auto()
+                step = functools.partial(at.resume, answer) if answer else at.resume_auto
             else:
-                step = at.resume_auto()
+                step = at.resume_auto
         session.snapshot = None
         return at.output
 
@@ -157,12 +154,12 @@ class Interpreter:
         name, args, kwargs = self._crossing.receive(call.args)
         if name not in functions:
             return {"exc_type": "NameError", "message": f"name {name!r} is not defined"}
-        self._session.pause()
+        self._session.pause_soon()
         try:
             answer = {"return_value": self._crossing.send(await functions[name](*args, **kwargs))}
         except Raise as error:
             answer = {"exc_type": error.kind, "message": error.message}
-        await self._step(self._session.resume())
+        await self._step(self._session.resume)
         return answer
 
     async def _ask_cpython(self, name: str, *arguments: Any) -> dict[str, Any]:
@@ -172,16 +169,16 @@ class Interpreter:
             return {"exc_type": "TypeError", "message": f"{name} takes only plain data"}
         self._cpython_seconds += seconds
         if answer is None:
-            cause = f"{name} was stopped after {seconds:.0f} seconds: use a simpler pattern or less text"
+            cause = f"{name} was stopped at its limits: use a simpler pattern or less text"
         elif self._cpython_seconds > _CPYTHON_LIMIT:
             cause = f"calls such as {name} took over {_CPYTHON_LIMIT} seconds in all"
         else:
             return answer
         raise _Failed(CodeError("TimeoutError", cause, fatal=True))
 
-    async def _step(self, step: Awaitable[Any]) -> Any:
+    async def _step(self, step: Callable[[], Awaitable[Any]]) -> Any:
         try:
-            return await step
+            return await step()
         except self._monty.MontyError as error:
             raise _Failed(self._translate(error)) from None
 
@@ -191,9 +188,9 @@ class Interpreter:
                 return CodeError("TimeoutError", f"ran for over {TIME_LIMIT} seconds", fatal=True)
             return CodeError("RuntimeError", f"the sandbox stopped: {error}", fatal=True)
         kind = type(error.exception()).__name__
-        if not hasattr(error, "traceback"):
-            return CodeError(kind, str(error), fatal=True)
-        frames = error.traceback()
+        frames = error.traceback() if hasattr(error, "traceback") else []
+        if not frames:  # such as a value that could not be sent: the code may still be suspended
+            return CodeError(kind, str(error.exception()), fatal=True)
         lines = [frame.line for frame in frames if frame.filename == frames[0].filename]
         fatal = kind in ("TimeoutError", "MemoryError") or self._session.worker is None
         message = str(error.exception()) if kind == "KeyError" else error.display("msg")

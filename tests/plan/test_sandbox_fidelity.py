@@ -95,7 +95,7 @@ async def exists(code):
 
 async def test_the_listed_builtins_are_those_that_exist():
     names = {name for name in vars(builtins) if not name.startswith("_")}
-    withheld = {"eval", "exec", "locals", "open", "property", "True", "False", "None"}
+    withheld = {"eval", "exec", "locals", "object", "open", "property", "True", "False", "None"}
     assert {name for name in names if await exists(name)} - withheld == BUILTINS
 
 
@@ -150,6 +150,12 @@ async def test_what_is_not_data_never_leaves_as_text(value):
     for code in (value, f"tool({value})"):
         with pytest.raises(CodeError, match="not data|not text|contains itself"):
             await run(code, tool=tool)
+
+
+async def test_a_call_that_the_sandbox_cannot_make_is_not_taken_for_its_failure():
+    code = "try:\n list(itertools.groupby('a', lambda s: re.match(s, s)))\nexcept Exception:\n 0"
+    with pytest.raises(CodeError, match="in a list first"):
+        await run(code)
 
 
 async def test_a_deleted_name_cannot_be_passed_on():
