@@ -7,18 +7,28 @@ import ast
 from datetime import date, datetime, time
 from typing import Any
 
-from planloom.plan.language import REPLACED_MODULES, reads_all
+from planloom.plan.language import REPLACED_MODULES, reads_all, words
 
 _TYPES = (str, bytes, list, tuple, dict, set, frozenset, datetime, date, time)
-_REPLACED_METHODS = frozenset(
+_REPLACED_METHODS = words(
     """sort translate maketrans format_map difference_update intersection_update isocalendar
-    fromisocalendar fromisoformat strptime today utcnow utcfromtimestamp""".split()
+    fromisocalendar fromisoformat strptime today utcnow utcfromtimestamp"""
 )
 
 
 def bridge(tree: ast.Module) -> ast.Module:
     """The tree, changed in place for the sandbox. Nodes keep their line numbers."""
-    return ast.fix_missing_locations(_Bridge().visit(tree))
+    _check_returns(_Bridge().visit(tree))
+    return ast.fix_missing_locations(tree)
+
+
+def _check_returns(node: ast.AST) -> None:
+    """Monty lets `return` end a module, and that value leaves the sandbox too."""
+    if isinstance(node, ast.Return) and node.value:
+        node.value = _call("leave", node, node.value, module="_boundary")
+    elif not isinstance(node, ast.FunctionDef | ast.expr):
+        for child in ast.iter_child_nodes(node):
+            _check_returns(child)
 
 
 def _call(function: str, at: ast.AST, *args: ast.expr, module: str = "_python") -> ast.Call:

@@ -10,6 +10,7 @@ import faulthandler
 import html
 import pickle
 import re
+import signal
 import string
 import sys
 import textwrap
@@ -36,7 +37,8 @@ def _match(how: str, pattern: str, flags: int, *args: Any) -> Any:
     if how in ("search", "match", "fullmatch"):
         match = getattr(compiled, how)(*args)
         return match and _found(match)
-    return {"findall": compiled.findall, "split": compiled.split, "subn": compiled.subn}[how](*args)
+    assert how in ("findall", "split", "subn")
+    return getattr(compiled, how)(*args)
 
 
 def _public(owner: Any, names: str) -> dict[str, Callable[..., Any]]:
@@ -75,21 +77,33 @@ def _answer(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[st
     return {"return_value": int(value) if name == "calendar.weekday" else value}
 
 
-def main(seconds: float) -> None:
+def _exit_in(seconds: int) -> None:
+    """End the process after so long, whatever it is doing. 0 calls that off."""
+    if sys.platform != "win32":
+        signal.alarm(seconds)
+    elif seconds:
+        faulthandler.dump_traceback_later(seconds, exit=True)
+    else:
+        faulthandler.cancel_dump_traceback_later()
+
+
+def main(seconds: int) -> None:
+    if sys.platform != "win32":  # the host's settings for the signal are inherited
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
     if sys.platform == "linux":
         import resource
 
         if not 0 <= resource.getrlimit(resource.RLIMIT_AS)[0] < 2**30:
             resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    while True:  # until the host closes the pipe, which raises EOFError
         call = pickle.load(sys.stdin.buffer)
-        # Unlike a signal, this watchdog exists on every platform and needs no interpreter lock.
-        faulthandler.dump_traceback_later(seconds, exit=True)
+        _exit_in(seconds)
         answer = pickle.dumps(_answer(*call))
-        faulthandler.cancel_dump_traceback_later()
+        _exit_in(0)
         sys.stdout.buffer.write(answer)
         sys.stdout.buffer.flush()
 
 
 if __name__ == "__main__":
-    main(float(sys.argv[1]))
+    main(int(sys.argv[1]))

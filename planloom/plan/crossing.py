@@ -11,7 +11,7 @@ _SCALARS = {type(None), bool, int, float, str, bytes, Decimal, date, time, datet
 class Crossing:
     """Keeps frozen dataclass instances on the host, and gives the sandbox stand-ins for them."""
 
-    def __init__(self, proxy: type) -> None:
+    def __init__(self, proxy: Any) -> None:
         self._proxy = proxy
         self._kept: list[Any] = []
 
@@ -33,7 +33,7 @@ class Crossing:
         return value
 
     def _restore(self, value: Any) -> Any:
-        if type(value) is self._proxy:
+        if isinstance(value, self._proxy):
             return self._kept[value.attributes["_index"]]
         if isinstance(value, dict):
             return {key: self._restore(each) for key, each in value.items()}

@@ -42,8 +42,8 @@ def parse(source: str) -> Expression:
             tree = _Spelling().visit(ast.parse(textwrap.dedent(source).strip()))
         last = _end_in_expression(tree)
         names = _free_names(tree)
-        for line, cause in unsupported(tree):
-            raise ValueError(f"line {line}: {cause}")
+        for line, why in unsupported(tree):
+            raise ValueError(f"line {line}: {why}")
         alone = len(tree.body) == 1
         if alone and _is_path(last):
             return Expression(source, names, last, None, "")

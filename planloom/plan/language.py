@@ -5,33 +5,36 @@ from collections.abc import Iterator
 from importlib import resources
 from typing import Any
 
+
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 MODULES = frozenset({"collections", "datetime", "itertools", "json", "math", "re", "statistics"})
 """Modules that code may use without importing them."""
 
-IMPORTABLE = MODULES | frozenset(
+IMPORTABLE = MODULES | words(
     """base64 binascii bisect colorsys copy csv dataclasses decimal fnmatch functools hashlib
     keyword os os.path pathlib posixpath random stat sys time tomllib typing unicodedata
-    calendar difflib heapq html io operator string textwrap urllib urllib.parse""".split()
+    calendar difflib heapq html io operator string textwrap urllib urllib.parse"""
 )
 
 REPLACED_MODULES = frozenset({"datetime", "json", "re"})
 """Monty has these, but code gets the prelude's, whose names start with an underscore."""
 
-REPLACED_BUILTINS = frozenset(
-    "IOError all any callable enumerate filter map max min reversed sorted zip".split()
+REPLACED_BUILTINS = words(
+    "IOError all any callable enumerate filter map max min reversed sorted zip"
 )
 
-_SPECIAL_METHODS = frozenset(
-    f"__{name}__"
-    for name in """init post_init repr str eq hash iter next call getitem setitem contains enter
-    exit add sub mul""".split()
+_SPECIAL_METHODS = words(
+    "init post_init repr str eq hash iter next call getitem setitem contains enter exit add sub mul"
 )
-_READ_ALL = frozenset(
+_READ_ALL = words(
     """Counter deque dict difference extend fmean fromkeys frozenset fsum intersection join list max
-    mean median min prod set sorted stdev sum tuple union update writerows""".split()
+    mean median min prod set sorted stdev sum tuple union update writerows"""
 )
 
-BUILTINS = REPLACED_BUILTINS | frozenset(
+BUILTINS = REPLACED_BUILTINS | words(
     """abs bin bool bytes chr complex dict divmod float format frozenset
     getattr hasattr hash hex id int isinstance issubclass iter len list next oct
     ord pow print range repr round set setattr slice str sum tuple type
@@ -40,7 +43,7 @@ BUILTINS = REPLACED_BUILTINS | frozenset(
     KeyboardInterrupt LookupError MemoryError ModuleNotFoundError NameError NotADirectoryError
     NotImplementedError OSError OverflowError PermissionError RecursionError RuntimeError
     StopIteration SyntaxError SystemExit TimeoutError TypeError UnboundLocalError
-    UnicodeDecodeError UnicodeEncodeError ValueError ZeroDivisionError""".split()
+    UnicodeDecodeError UnicodeEncodeError ValueError ZeroDivisionError"""
 )
 
 
@@ -90,7 +93,7 @@ def _cause(node: ast.AST) -> str | None:
             for method in (each for each in body if isinstance(each, ast.FunctionDef)):
                 if method.decorator_list:
                     return "a decorator on a method is not supported"
-                if method.name.startswith("__") and method.name not in _SPECIAL_METHODS:
+                if method.name.endswith("__") and method.name[2:-2] not in _SPECIAL_METHODS:
                     return f"the method {method.name} is not supported"
     return "`type` statements are not supported" if type(node).__name__ == "TypeAlias" else None
 

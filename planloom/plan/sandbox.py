@@ -155,6 +155,7 @@ class Interpreter:
         if name not in functions:
             return {"exc_type": "NameError", "message": f"name {name!r} is not defined"}
         self._session.pause_soon()
+        answer: dict[str, Any]
         try:
             answer = {"return_value": self._crossing.send(await functions[name](*args, **kwargs))}
         except Raise as error:

@@ -103,7 +103,7 @@ async def test_a_result_that_cannot_cross_is_an_error():
     async def odd():
         return object()
 
-    with pytest.raises(CodeError, match="TypeError.*object"):
+    with pytest.raises(CodeError, match=r"TypeError.*object"):
         await once("odd()", odd=odd)
 
 
@@ -145,7 +145,7 @@ async def test_more_interpreters_than_workers_keep_their_state():
         interpreter = Interpreter(NOW, "seed")
         first = await interpreter.run("import random\nrandom.random()", {"n": n, "h": handle})
         await idle.wait()
-        code = "wait(n), h, __name__\nimport heapq\nwait(n), wait(h), random.random()"
+        code = "wait(n)\nimport heapq\nwait(n), wait(h), random.random()"
         *values, second = await interpreter.run(code, functions={"wait": wait})
         await interpreter.close()
         return *values, first, second

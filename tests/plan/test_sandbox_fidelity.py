@@ -148,7 +148,7 @@ async def test_what_is_not_data_never_leaves_as_text(value):
         pytest.fail(f"the tool got {value!r}")
 
     for code in (value, f"tool({value})"):
-        with pytest.raises(CodeError, match="not data|not text|contains itself"):
+        with pytest.raises(CodeError, match=r"not data|not text|contains itself"):
             await run(code, tool=tool)
 
 
@@ -156,6 +156,10 @@ async def test_a_call_that_the_sandbox_cannot_make_is_not_taken_for_its_failure(
     code = "try:\n list(itertools.groupby('a', lambda s: re.match(s, s)))\nexcept Exception:\n 0"
     with pytest.raises(CodeError, match="in a list first"):
         await run(code)
+
+
+async def test_an_early_return_leaves_as_data_too():
+    assert await run("if True:\n    return map(str, [1])\n0") == ["1"]
 
 
 async def test_a_deleted_name_cannot_be_passed_on():
