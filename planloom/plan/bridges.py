@@ -5,15 +5,17 @@ The names that the new code calls are in `prelude/_python` and `prelude/_methods
 
 import ast
 from datetime import date, datetime, time
+from decimal import Decimal
 from typing import Any
 
 from planloom.plan.language import REPLACED_MODULES, reads_all, words
 
-_TYPES = (str, bytes, list, tuple, dict, set, frozenset, datetime, date, time)
+_TYPES = (str, bytes, list, tuple, dict, set, frozenset, int, float, datetime, date, time, Decimal)
 _REPLACED_METHODS = words(
     """sort translate maketrans format_map difference_update intersection_update isocalendar
     fromisocalendar fromisoformat strptime today utcnow utcfromtimestamp"""
 )
+_TAKE_ONLY_TEXT = words("AssertionError Exception LookupError RuntimeError TypeError ValueError")
 
 
 def bridge(tree: ast.Module) -> ast.Module:
@@ -41,6 +43,16 @@ def _expression(source: str, at: ast.AST) -> Any:
     for node in ast.walk(tree):
         ast.copy_location(node, at)
     return tree
+
+
+def _method(function: str, at: ast.AST, owner: ast.expr, name: str, *more: ast.expr) -> Any:
+    """The call that looks up an attribute, or None if no built-in type has such a method."""
+    kinds = [kind.__name__ for kind in _TYPES if callable(getattr(kind, name, None))]
+    if not kinds:
+        return None
+    call = _expression(f"lambda _o, *_a, **_k: _o.{name}(*_a, **_k)", at)
+    names = ast.Constant(name), ast.Constant(" ".join(kinds))
+    return _call(function, at, owner, *names, call, *more, module="_methods")
 
 
 class _Bridge(ast.NodeTransformer):
@@ -90,6 +102,12 @@ class _Bridge(ast.NodeTransformer):
         match node:
             case ast.Call(ast.Name("int" | "float"), [text]) if not isinstance(text, ast.Starred):
                 node.args = [_call("ascii_digits", text, text)]
+            case ast.Call(ast.Name("hasattr"), [owner, ast.Constant(str(name))]):
+                return _method("has", node, owner, name) or node
+            case ast.Call(ast.Name("getattr"), [owner, ast.Constant(str(name)), *default]):
+                return _method("attribute", node, owner, name, *default) or node
+            case ast.Call(ast.Name(name), [cause], []) if name in _TAKE_ONLY_TEXT:
+                node.args = [_call("text", cause, cause)]
             case ast.Call(ast.Name("timedelta") | ast.Attribute(attr="timedelta")):
                 node.args.insert(0, node.func)
                 node.func = _call("timedelta", node).func
@@ -143,13 +161,9 @@ class _Bridge(ast.NodeTransformer):
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         self.generic_visit(node)
-        name = node.attr
-        kinds = [kind.__name__ for kind in _TYPES if callable(getattr(kind, name, None))]
-        if not kinds or name.startswith("_") or not isinstance(node.ctx, ast.Load):
+        if node.attr.startswith("_") or not isinstance(node.ctx, ast.Load):
             return node
-        call = _expression(f"lambda _o, *_a, **_k: _o.{name}(*_a, **_k)", node)
-        names = ast.Constant(name), ast.Constant(" ".join(kinds))
-        return _call("attribute", node, node.value, *names, call, module="_methods")
+        return _method("attribute", node, node.value, node.attr) or node
 
     def visit_MatchValue(self, node: ast.MatchValue) -> ast.AST:
         return node  # a pattern cannot hold a call

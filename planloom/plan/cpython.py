@@ -72,7 +72,9 @@ if hasattr(os, "register_at_fork"):
 
 async def call(*request: Any) -> tuple[dict[str, Any] | None, float]:
     """The answer for Monty, or None if the call was stopped, and the seconds that it took."""
+    try:
+        message = pickle.dumps(request)
+    except (TypeError, pickle.PicklingError):
+        return {"exc_type": "TypeError", "message": f"{request[0]} takes only plain data"}, 0
     processes = _processes()
-    return await asyncio.wrap_future(
-        processes.threads.submit(processes.call, pickle.dumps(request))
-    )
+    return await asyncio.wrap_future(processes.threads.submit(processes.call, message))

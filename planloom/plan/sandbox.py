@@ -3,7 +3,6 @@
 import ast
 import asyncio
 import functools
-import pickle
 import warnings
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime, timedelta
@@ -164,10 +163,7 @@ class Interpreter:
         return answer
 
     async def _ask_cpython(self, name: str, *arguments: Any) -> dict[str, Any]:
-        try:
-            answer, seconds = await cpython.call(name, *arguments)
-        except (TypeError, pickle.PicklingError):
-            return {"exc_type": "TypeError", "message": f"{name} takes only plain data"}
+        answer, seconds = await cpython.call(name, *arguments)
         self._cpython_seconds += seconds
         if answer is None:
             cause = f"{name} was stopped at its limits: use a simpler pattern or less text"
