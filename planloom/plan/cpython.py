@@ -9,9 +9,7 @@ import os
 import pickle
 import subprocess
 import sys
-import threading
 import time
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -19,45 +17,40 @@ from typing import Any
 CALL_LIMIT = 3
 
 
-class _Process:
-    def __init__(self) -> None:
-        script = Path(__file__).with_name("cpython_worker.py")
-        self._process = subprocess.Popen(
-            [sys.executable, "-I", "-S", str(script), str(CALL_LIMIT)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,  # Ctrl-C is for the host to handle
-        )
-        weakref.finalize(self, _stop, self._process, os.getpid())
-
-    def call(self, request: bytes) -> dict[str, Any]:
-        assert self._process.stdin and self._process.stdout
-        self._process.stdin.write(request)
-        self._process.stdin.flush()
-        return dict(pickle.load(self._process.stdout))
-
-
-def _stop(process: "subprocess.Popen[bytes]", owner: int) -> None:
-    if os.getpid() == owner:
-        process.kill()
-        process.communicate()
+def _start() -> "subprocess.Popen[bytes]":
+    script = Path(__file__).with_name("cpython_worker.py")
+    return subprocess.Popen(
+        [sys.executable, "-I", "-S", str(script), str(CALL_LIMIT)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,  # Ctrl-C is for the host to handle
+    )
 
 
 class _Processes:
-    """One process for each of a few threads."""
+    """At most one process for each of a few threads. Each ends when the host closes its pipe."""
 
     def __init__(self) -> None:
         self.threads = ThreadPoolExecutor(4, thread_name_prefix="planloom-cpython")
-        self._own = threading.local()
+        self._idle: list[subprocess.Popen[bytes]] = []
 
     def call(self, request: bytes) -> tuple[dict[str, Any] | None, float]:
-        process = self._own.process = getattr(self._own, "process", None) or _Process()
+        try:
+            process = self._idle.pop()
+        except IndexError:
+            process = _start()
+        assert process.stdin and process.stdout
         started = time.monotonic()
         try:
-            answer = process.call(request)
+            process.stdin.write(request)
+            process.stdin.flush()
+            answer = pickle.load(process.stdout)
+            self._idle.append(process)
         except (EOFError, OSError, pickle.UnpicklingError):
-            answer = self._own.process = None
+            answer = None
+            process.kill()
+            process.communicate()
         return answer, time.monotonic() - started
 
 

@@ -205,7 +205,7 @@ async def once(code="re.findall('a+', tool(0.01, 'baa'))[0]"):
 """
     command = [sys.executable, "-u", "-c", start + textwrap.dedent(script)]
     ended = subprocess.run(command, capture_output=True, text=True, timeout=50)
-    assert ended.returncode == 0, ended.stderr
+    assert ended.returncode == 0 and "Traceback" not in ended.stderr, ended.stderr
     return ended.stdout.split()
 
 
