@@ -2,7 +2,7 @@
 
 import os
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from langchain_core.language_models import BaseChatModel
 from pydantic import SecretStr
@@ -30,7 +30,7 @@ _AZURE_HOSTS = (".openai.azure.com", ".services.ai.azure.com", ".cognitiveservic
 def chat_model(
     name: str, *, base_url: str | None = None, api_key: str | None = None, **options: Any
 ) -> BaseChatModel:
-    """A model on an OpenAI-compatible endpoint, such as "gpt-6-luna" or "deepseek:deepseek-chat".
+    """A model on an OpenAI-compatible endpoint, such as "gpt-6-luna" or "qwen:qwen-plus".
 
     A name without a provider goes to `OPENAI_BASE_URL` with `OPENAI_API_KEY`. `options` are
     passed on to `ChatOpenAI`.
@@ -41,7 +41,7 @@ def chat_model(
     if provider not in PROVIDERS or not model:  # "qwen3:8b" is a model's own name
         provider, model = "openai", name
     if not model.strip():
-        raise UsageError("The model's name is empty: give one, such as deepseek:deepseek-chat.")
+        raise UsageError("The model's name is empty: give one, such as deepseek:deepseek-flash.")
     usual_url, variable = PROVIDERS[provider]
     from_env = {"openai": "OPENAI_BASE_URL", "azure": "AZURE_OPENAI_ENDPOINT"}.get(provider, "")
     # OPENAI_API_KEY belongs with OPENAI_BASE_URL, and is never sent to another provider's URL.
@@ -59,11 +59,13 @@ def chat_model(
     if not key.isascii() or not key.isprintable():
         raise ModelError(f"The API key has characters that no key has: set {variable} again.")
 
-    from langchain_openai import ChatOpenAI  # slow to import, and a given plan may need no model
+    from planloom.llm.compatible import ChatCompatible  # a given plan may need no model
 
     defaults: dict[str, Any]
-    defaults = {"use_responses_api": False, "stream_chunk_timeout": None, "max_retries": 0}
-    return ChatOpenAI(
+    defaults = {"provider": provider, "stream_chunk_timeout": None, "max_retries": 0}
+    if provider not in ("openai", "azure"):  # there, LangChain knows which models need that API
+        defaults["use_responses_api"] = False
+    return ChatCompatible(
         model=model, base_url=parts.geturl(), api_key=SecretStr(key or NO_KEY), **defaults | options
     )
 
@@ -71,8 +73,18 @@ def chat_model(
 def _through_langchain(name: str, **options: Any) -> BaseChatModel:
     from langchain.chat_models import init_chat_model
 
+    given = {option: value for option, value in options.items() if value not in (None, "")}
     try:
-        model: BaseChatModel = init_chat_model(name, **{k: v for k, v in options.items() if v})
+        model: BaseChatModel = init_chat_model(name, **given)
     except (ImportError, ValueError) as error:
         raise UsageError(f"Cannot load {name}: {' '.join(str(error).split())}") from error
     return model
+
+
+def name_of(model: Any) -> str:
+    return str(getattr(model, "model_name", None) or getattr(model, "model", type(model).__name__))
+
+
+def base_url_of(model: Any) -> SplitResult:
+    """Where an OpenAI-compatible model is served. Empty for any other."""
+    return urlsplit(str(getattr(getattr(model, "root_async_client", None), "base_url", "")))

@@ -1,8 +1,16 @@
 """Estimating tokens, and fitting text to a number of them. Nothing is cut without a mark."""
 
+import json
 from collections.abc import Iterator, Sequence
 
 from langchain_core.messages import BaseMessage
+
+# Providers charge by pixels and pages, not by bytes: about a full-size image, and a few pages.
+_MEDIA_TOKENS = {
+    **dict.fromkeys(("image", "image_url", "input_image"), 1500),
+    **dict.fromkeys(("file", "input_file", "document", "media"), 3000),
+    **dict.fromkeys(("audio", "input_audio", "video"), 3000),
+}
 
 
 def estimate(text: str) -> int:
@@ -12,7 +20,19 @@ def estimate(text: str) -> int:
 
 
 def size_of(messages: Sequence[BaseMessage]) -> int:
-    return sum(estimate(message.text) + 4 for message in messages)
+    return sum(map(_size, messages))
+
+
+def _size(message: BaseMessage) -> int:
+    size = estimate(message.text) + 4
+    for block in message.content if isinstance(message.content, list) else ():
+        if isinstance(block, dict) and block.get("type") == "text-plain":
+            size += estimate(block.get("text") or block.get("base64") or "")
+        elif isinstance(block, dict):
+            size += _MEDIA_TOKENS.get(block.get("type", ""), 0)
+    for call in getattr(message, "tool_calls", ()):
+        size += estimate(call["name"] + json.dumps(call["args"], ensure_ascii=False, default=str))
+    return size
 
 
 def _length(text: str, tokens: int) -> int:

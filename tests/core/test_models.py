@@ -50,7 +50,7 @@ def test_unknown_usage_is_not_zero():
 @pytest.mark.parametrize(
     ("name", "variables", "url", "key"),
     [
-        ("deepseek:deepseek-chat", {"DEEPSEEK_API_KEY": "d"}, "https://api.deepseek.com/v1", "d"),
+        ("deepseek:deepseek-flash", {"DEEPSEEK_API_KEY": "d"}, "https://api.deepseek.com/v1", "d"),
         (
             "qwen:qwen-plus",
             {"DASHSCOPE_API_KEY": "q"},
