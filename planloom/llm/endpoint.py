@@ -97,6 +97,9 @@ class Endpoint:
                     if not timeout:
                         deadline.reschedule(min(end, loop.time() + silence))
                     builder.add(chunk)
+        except IncompleteStreamError:
+            if not builder.prompt_was_blocked:
+                raise
         except ValueError as error:
             if str(error) == "No generation chunks were returned":  # LangChain gives it no type
                 raise IncompleteStreamError("The stream ended with no reply") from error

@@ -123,7 +123,10 @@ def _body(error: Exception) -> dict[str, Any]:
 
 def _codes(error: Exception) -> set[str]:
     body = _body(error)
-    return {str(c) for c in (body.get("code"), body.get("type"), getattr(error, "code", "")) if c}
+    # LangChain raises an error in a Responses stream as a plain ValueError("code: message").
+    prefix = str(error).partition(": ")[0] if type(error) is ValueError else None
+    codes = (body.get("code"), body.get("type"), getattr(error, "code", None), prefix)
+    return {str(code) for code in codes if code}
 
 
 def _status(error: Exception) -> int | None:

@@ -60,6 +60,10 @@ class ReplyBuilder:
         self._usage: UsageMetadata | None = None
         self._id: str | None = None
 
+    @property
+    def prompt_was_blocked(self) -> bool:
+        return _is_blocked(self._metadata)
+
     def add(self, chunk: AIMessage) -> None:
         """Take a chunk, or the one message of a model that does not stream."""
         self._metadata |= chunk.response_metadata
@@ -147,7 +151,14 @@ def _raw_reason(message: AIMessage) -> str:
     return str(next(filter(None, map(message.response_metadata.get, keys)), "")).lower()
 
 
+def _is_blocked(metadata: dict[str, Any]) -> bool:
+    """Gemini refuses a prompt with this, and with no finish reason."""
+    return bool((metadata.get("prompt_feedback") or {}).get("block_reason"))
+
+
 def _finish_reason(message: AIMessage) -> str:
+    if _is_blocked(message.response_metadata):
+        return "refusal"
     reason: str = message.response_metadata.get("normalized_finish_reason") or ""
     if reason in ("", "other"):
         return _RAW_REASONS.get(_raw_reason(message), reason or "stop")
