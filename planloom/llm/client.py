@@ -22,10 +22,7 @@ from planloom.llm.think_tags import Listener
 from planloom.llm.tokens import size_of
 from planloom.settings import Settings
 
-__all__ = [
-    *("ROLES", "Listener", "ModelLike", "Models"),
-    *("PromptTooLongError", "Reply", "Role", "too_small"),
-]
+__all__ = ["ROLES", "Listener", "ModelLike", "Models", "PromptTooLongError", "Reply", "Role"]
 
 Role = Literal["planner", "executor", "critic", "goal_check", "respond"]
 ROLES: tuple[Role, ...] = get_args(Role)

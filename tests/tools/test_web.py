@@ -1,5 +1,6 @@
 import gzip
 import socket
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -9,8 +10,8 @@ from types import SimpleNamespace
 import pytest
 from langchain_core.tools import ToolException
 
-from planloom.tools import fetch
-from planloom.tools.web import web_tools
+from planloom.errors import UsageError
+from planloom.tools.web import fetch, web_tools
 
 HTML = {"Content-Type": "text/html"}
 PAGE = """<html><head><title>Aria 2</title><script>track()</script></head><body>
@@ -131,15 +132,18 @@ def test_a_page_that_trickles_is_given_up(web, site, monkeypatch):
         web.fetch_page(url=site.url)
 
 
+WORDS = "Will you buy Acme's Aria 2 for me? 耳机的续航，电池和供应商。"
+
+
 def seen(*called):
     results = {
         "web_search": [[{"title": "", "url": "https://b.test/found?id=12", "snippet": ""}]],
-        "fetch_page": ["See [specs](https://c.test/wiki/A_(b)), or https://c.test/faq."],
-        "read_file": ["https://d.test/in-a-file"],
+        "fetch_page": ["See [specs](https://c.test/wiki/A_(b)), or https://c.test/faq. " + WORDS],
+        "read_file": ["https://d.test/in-a-file PW='buy-me-9' Acme will\nbuy Aria 电池供应商"],
     }
     return SimpleNamespace(
         called=lambda *tools: bool(set(tools) & set(called)),
-        user_texts=lambda: ["比较 https://a.test/p/1，and shop.test"],
+        user_texts=lambda: ["比较 https://a.test/p/1，and shop.test, for Node.js 评测"],
         results=lambda *tools: [result for tool in tools for result in results.get(tool, [])],
     )
 
@@ -155,18 +159,21 @@ def test_after_reading_files_only_known_addresses_are_fetched_unasked(web, reade
     assert not any(web.ask("fetch_page", seen("web_search"), url=url) for url in new)
 
 
-def test_after_reading_files_only_an_unusual_query_asks(web):
-    assert not web.ask("web_search", seen("read_file"), query="Node.js/Deno site:a.test review")
-    for query in ("secret " * 40, "https://e.test/?d=secret"):
-        assert query in web.ask("web_search", seen("read_file"), query=query)
-        assert not web.ask("web_search", seen(), query=query)
+def test_after_reading_files_only_supplied_words_are_searched_unasked(web):
+    known = ['"aria 2" specs', "Node.js OR Acme site:shop.test", "Aria耳机续航评测", "比较，电池"]
+    new = ["Aria buy-me-9", "Aria YnV5LW1lLTk=", "Ari", "耳机密码", "https://a.test/p/1?d=aria"]
+    new += ["acme will buy", "电池供应商", "Aria " * 50]  # supplied words, in a file's or no order
+    asked = [q for q in known + new if web.ask("web_search", seen("read_file"), query=q)]
+    assert asked == new
+    assert new[0] in web.ask("web_search", seen("run_command"), query=new[0])
+    assert not any(web.ask("web_search", seen("fetch_page"), query=query) for query in new)
 
 
 def test_search_uses_ddgs_unless_replaced(toolbox, monkeypatch):
     import ddgs
 
     def text(query, max_results):
-        if query != "aria":
+        if query in ("No results found.", "refused"):
             raise ddgs.exceptions.DDGSException(query)
         return [{"title": "A", "href": "https://a.test", "body": "B"}]
 
@@ -178,3 +185,24 @@ def test_search_uses_ddgs_unless_replaced(toolbox, monkeypatch):
         toolbox(web_tools()).web_search(query="refused")
     own = toolbox(web_tools(search=lambda query, count: [hit] * 9))
     assert own.web_search(query="other", max_results=2) == [hit, hit]
+
+
+def test_a_search_that_every_engine_refuses_is_an_outage(toolbox, monkeypatch):
+    import ddgs
+
+    def text(query, max_results):
+        raise ddgs.exceptions.DDGSException("No results found.")
+
+    monkeypatch.setattr(ddgs, "DDGS", lambda: SimpleNamespace(text=text))
+    with pytest.raises(ConnectionError, match="unavailable"):
+        toolbox(web_tools()).web_search(query="aria")
+
+
+def test_without_the_extra_the_tools_build_and_name_it_when_used(toolbox, site, monkeypatch):
+    for library in ("ddgs", "trafilatura"):
+        monkeypatch.setitem(sys.modules, library, None)
+    site.pages["/"] = (200, HTML, PAGE.encode())
+    web = toolbox(web_tools(allow_private=["127.0.0.1"]))
+    for use in (lambda: web.web_search(query="aria"), lambda: web.fetch_page(url=site.url)):
+        with pytest.raises(UsageError, match=r"pip install 'planloom\[web\]'"):
+            use()

@@ -11,6 +11,7 @@ from functools import cache
 import httpx
 from langchain_core.tools import ToolException
 
+from planloom.tools.extras import from_extra
 from planloom.tools.text import MB, decode, document_text, with_newline
 
 MAX_DOWNLOAD = 25 * MB
@@ -147,7 +148,8 @@ def _readable(body: bytes, response: httpx.Response, url: str) -> str:
 
 
 def _main_text(html: str, url: str) -> str:
-    import trafilatura
+    with from_extra("web", "Reading a web page"):
+        import trafilatura
 
     tree = trafilatura.load_html(html if "<html" in html[:5000].lower() else f"<html>{html}</html>")
     if tree is not None:

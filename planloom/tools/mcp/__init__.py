@@ -2,23 +2,26 @@
 
 import asyncio
 import json
+import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.tools import BaseTool
 
 from planloom.errors import UsageError
 from planloom.hints import Hints, Seen
+from planloom.tools.extras import from_extra
 from planloom.tools.workspace import StrPath
 
 if TYPE_CHECKING:
     from mcp.types import Tool
 
-    from planloom.tools.mcp_server import Server
+    from planloom.tools.mcp.server import Server
 
 
 def mcp_tools(config: StrPath | Mapping[str, Any], *, taken: Collection[str] = ()) -> "McpTools":
@@ -26,19 +29,9 @@ def mcp_tools(config: StrPath | Mapping[str, Any], *, taken: Collection[str] = (
 
     A tool whose name is in `taken`, or is offered by two servers, is named `server_tool`.
     """
+    with from_extra("mcp", "Using MCP servers"):
+        import fastmcp  # noqa: F401
     return McpTools(config, taken)
-
-
-class _McpTool(BaseTool):
-    """Not a StructuredTool, which would swallow arguments named `config` or `run_manager`."""
-
-    start: Callable[[dict[str, Any]], Future[Any]]
-
-    def _run(self, /, **arguments: Any) -> Any:
-        return self.start(arguments).result()
-
-    async def _arun(self, /, **arguments: Any) -> Any:
-        return await asyncio.wrap_future(self.start(arguments))
 
 
 class McpTools:
@@ -87,8 +80,8 @@ class McpTools:
         return ready
 
     async def _serve(self, ready: Future[list[BaseTool]]) -> None:
-        from planloom.tools.mcp_config import read_config
-        from planloom.tools.mcp_server import Server
+        from planloom.tools.mcp.config import read_config
+        from planloom.tools.mcp.server import Server
 
         servers = [Server(name, config) for name, config in read_config(self._config).items()]
         listing = asyncio.gather(*(server.list_tools() for server in servers))
@@ -105,14 +98,19 @@ class McpTools:
             await asyncio.gather(*(server.close() for server in servers))
 
     def _tool(self, server: "Server", tool: "Tool", prefixed: bool) -> BaseTool:
-        from planloom.tools.mcp_server import result_schema
+        from planloom.tools.mcp.server import result_schema
+        from planloom.tools.mcp.tool import McpTool
 
-        loop, stop = asyncio.get_running_loop(), self._stop
+        loop, stop, process = asyncio.get_running_loop(), self._stop, os.getpid()
 
-        def start(arguments: dict[str, Any]) -> Future[Any]:
+        def session_loop() -> asyncio.AbstractEventLoop:
             if stop.done():
                 raise UsageError(f"{tool.name} was called after its `with mcp_tools` block ended.")
-            return asyncio.run_coroutine_threadsafe(server.call(tool, arguments), loop)
+            if os.getpid() != process:
+                raise UsageError(
+                    "An MCP session does not survive a fork: open `mcp_tools` in each worker."
+                )
+            return loop
 
         def ask(args: dict[str, Any], seen: Seen) -> str:
             shown = json.dumps(args, ensure_ascii=False, indent=2, default=str)
@@ -129,10 +127,11 @@ class McpTools:
             hints["returns"] = schema
         if server.config.timeout:
             hints["timeout"] = server.config.timeout / 1000
-        return _McpTool(
+        return McpTool(
             name=f"{server.name}_{tool.name}" if prefixed else tool.name,
             description=tool.description or tool.title or tool.name,
             args_schema={"properties": {}, **tool.input_schema},
             metadata=dict(hints),
-            start=start,
+            send=partial(server.call, tool),
+            session_loop=session_loop,
         )

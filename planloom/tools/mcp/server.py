@@ -4,6 +4,7 @@ import asyncio
 import re
 import tempfile
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
 from fastmcp import Client
@@ -12,9 +13,16 @@ from langchain_core.tools import ToolException
 from mcp import MCPError, types
 
 from planloom.errors import UsageError
-from planloom.tools.mcp_config import ServerConfig
+from planloom.tools.mcp.call import Call, Elicitation
+from planloom.tools.mcp.config import ServerConfig
 
 START_SECONDS = 60  # npx and uvx may download the server first
+
+_current_call: ContextVar[Call | None] = ContextVar("mcp_call", default=None)
+
+
+class McpToolError(ToolException):
+    """The server's `isError`. It covers any exception, including one after the effect."""
 
 
 class Server:
@@ -23,6 +31,8 @@ class Server:
         self.config = config
         self._client: Client[Any] | None = None
         self._connecting = asyncio.Lock()
+        self._running: list[Call] = []
+        self._unclaimed: list[Elicitation] = []
         # A server's own log would garble the terminal; its last line explains a failed start.
         self._log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
 
@@ -38,14 +48,19 @@ class Server:
                 f"The MCP server {self.name!r} did not start ({cause}): check its config."
             ) from error
 
-    async def call(self, tool: types.Tool, arguments: dict[str, Any]) -> Any:
+    async def call(self, tool: types.Tool, arguments: dict[str, Any], call: Call) -> Any:
+        async def on_progress(*_: object, **__: object) -> None:
+            call.on_progress()
+
         client = None
+        self._running.append(call)
         try:
             client = await self._connected()
-            result = await client.call_tool_mcp(tool.name, arguments)
+            _current_call.set(call)  # only now, or a new session would inherit it
+            result = await client.call_tool_mcp(tool.name, arguments, on_progress)
         except Exception as error:
             code = error.code if isinstance(error, MCPError) else None
-            if code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND):
+            if code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND) and not call.has_asked:
                 raise ToolException(str(error)) from error
             lost = code in (types.CONNECTION_CLOSED, types.INVALID_REQUEST)  # or its session ended
             if client and client is self._client and (lost or not client.is_connected()):
@@ -53,17 +68,50 @@ class Server:
             # Never a ToolException: the server may have acted before the answer was lost.
             raise ConnectionError(
                 f"The MCP server {self.name!r} gave no result for {tool.name} ({_cause(error)})."
-            ) from error
+            ) from (None if call.has_asked else error)
+        finally:
+            self._running.remove(call)
+            self._hand_out()
         text = "\n".join(map(_block_text, result.content))
         if result.is_error:
-            raise ToolException(text or f"{tool.name} failed and gave no reason.")
+            raise McpToolError(text or f"{tool.name} failed and gave no reason.")
         if result.structured_content is None:
-            return text
+            has_image = any(isinstance(block, types.ImageContent) for block in result.content)
+            return list(map(_content_block, result.content)) if has_image else text
         return result.structured_content["result"] if _wraps(tool) else result.structured_content
 
     async def close(self) -> None:
         await self._disconnect()
         self._log.close()
+
+    async def _elicit(
+        self, message: str, kind: object, request: types.ElicitRequestParams, context: object
+    ) -> Any:
+        elicitation = Elicitation(request)
+        if call := _current_call.get():
+            elicitation.asker = f"{call.name} on the MCP server {self.name}"
+            call.ask(elicitation)
+        elif not self._running:
+            return types.ElicitResult(action="cancel")
+        else:
+            self._unclaimed.append(elicitation)
+            self._hand_out()
+        return await elicitation.result
+
+    def _hand_out(self) -> None:
+        """Older servers do not say which call a question is for: it is one that does not end."""
+        self._unclaimed = [each for each in self._unclaimed if not each.result.done()]
+        calls = [call for call in self._running if not call.waiting]
+        if len(calls) > len(self._unclaimed):
+            return
+        for at, elicitation in enumerate(self._unclaimed):
+            if not calls:
+                elicitation.result.set_result(types.ElicitResult(action="cancel"))
+                continue
+            who = calls[0].name if len(calls) == 1 else f"One of {len(calls)} running calls"
+            elicitation.asker = f"{who} on the MCP server {self.name}"
+            calls[at % len(calls)].ask(elicitation)
+        self._unclaimed = []
 
     async def _connected(self) -> Client[Any]:
         async with self._connecting:
@@ -71,7 +119,7 @@ class Server:
                 transport = self.config.to_transport()
                 if isinstance(transport, StdioTransport):
                     transport.log_file = self._log
-                client: Client[Any] = Client(transport)
+                client: Client[Any] = Client(transport, elicitation_handler=self._elicit)
                 self._client = await client.__aenter__()  # type: ignore[no-untyped-call]
             return self._client
 
@@ -94,6 +142,12 @@ def _wraps(tool: types.Tool) -> bool:
     """MCP results are objects, so the Python SDKs send any other value as {"result": value}."""
     schema = tool.output_schema or {}
     return list(schema.get("properties", ())) == schema.get("required") == ["result"]
+
+
+def _content_block(block: types.ContentBlock) -> dict[str, str]:
+    if isinstance(block, types.ImageContent):
+        return {"type": "image", "base64": block.data, "mime_type": block.mime_type}
+    return {"type": "text", "text": _block_text(block)}
 
 
 def _block_text(block: types.ContentBlock) -> str:
