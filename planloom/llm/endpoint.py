@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -83,20 +84,17 @@ class Endpoint:
         builder: ReplyBuilder,
     ) -> None:
         model = await self._connections.model()
-        loop = asyncio.get_running_loop()
-        end = loop.time() + _WHOLE_REPLY * silence
         # Keep-alives make no chunks, so silence is timed on the socket where the client can.
         timeout = read_timeout(model, silence)
+        whole = _WHOLE_REPLY * silence
         chunks: Any = model.astream(messages, config, **timeout | options)
         try:
-            async with (
-                asyncio.timeout_at(end if timeout else loop.time() + silence) as deadline,
-                contextlib.aclosing(chunks),
-            ):
-                async for chunk in chunks:
-                    if not timeout:
-                        deadline.reschedule(min(end, loop.time() + silence))
-                    builder.add(chunk)
+            async with asyncio.timeout(whole) as deadline, contextlib.aclosing(chunks):
+                watch = _SilenceWatch(deadline, whole if timeout else silence)
+                with contextlib.closing(watch):
+                    async for chunk in chunks:
+                        watch.last_heard = time.monotonic()
+                        builder.add(chunk)
         except IncompleteStreamError:
             if not builder.prompt_was_blocked:
                 raise
@@ -104,3 +102,22 @@ class Endpoint:
             if str(error) == "No generation chunks were returned":  # LangChain gives it no type
                 raise IncompleteStreamError("The stream ended with no reply") from error
             raise
+
+
+class _SilenceWatch:
+    """Brings a deadline forward after a silence, which is cheaper than moving it for each chunk."""
+
+    def __init__(self, deadline: asyncio.Timeout, seconds: float) -> None:
+        self._deadline, self._seconds = deadline, seconds
+        self.last_heard = time.monotonic()
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._check)
+
+    def _check(self) -> None:
+        loop = asyncio.get_running_loop()
+        if (left := self.last_heard + self._seconds - time.monotonic()) > 0:
+            self._timer = loop.call_later(left, self._check)
+        elif not self._deadline.expired():
+            self._deadline.reschedule(loop.time())
+
+    def close(self) -> None:
+        self._timer.cancel()

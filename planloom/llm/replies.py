@@ -28,6 +28,7 @@ _PROBLEMS = {
     "content_filter": "the provider's content filter stopped it",
     "context_exceeded": "it was cut off because the context window was full",
 }
+_PLAIN_BLOCK = {"type", "text", "index"}
 _GROUP = 64
 
 
@@ -56,6 +57,7 @@ class ReplyBuilder:
         self._think = think
         self._parts: list[AIMessage] = []
         self._plain: list[str] = []  # most chunks are bare text, which needs no costly merge
+        self._plain_index: object = None  # of the block that it goes in, if it came in one
         self._metadata: dict[str, Any] = {}
         self._usage: UsageMetadata | None = None
         self._id: str | None = None
@@ -72,14 +74,21 @@ class ReplyBuilder:
             # A chunk that counts the prompt again gives a running total.
             is_total = self._usage and usage["input_tokens"] >= self._usage["input_tokens"] > 0
             self._usage = usage if is_total else add_usage(self._usage, usage)
-        content = chunk.content
-        has_calls = chunk.tool_calls or chunk.invalid_tool_calls
-        if isinstance(content, str) and not (has_calls or chunk.additional_kwargs):
-            self._plain.append(content)
-        else:
+        text, index = chunk.content, None
+        block = text[0] if isinstance(text, list) and len(text) == 1 else None
+        if isinstance(block, dict) and block.keys() == _PLAIN_BLOCK and block["type"] == "text":
+            text, index = block["text"], block["index"]
+        has_more = chunk.tool_calls or chunk.invalid_tool_calls or chunk.additional_kwargs
+        if has_more or not isinstance(text, str):
             self._flush()
             self._parts.append(chunk)
-        if text := content if isinstance(content, str) else chunk.text:
+            text = chunk.text
+        elif text:
+            if index != self._plain_index:
+                self._flush()
+                self._plain_index = index
+            self._plain.append(text)
+        if text:
             self._think.feed(text)
 
     def finish(self) -> Reply:
@@ -113,7 +122,9 @@ class ReplyBuilder:
 
     def _flush(self) -> None:
         if text := "".join(self._plain):
-            self._parts.append(AIMessageChunk(content=text))
+            block = {"type": "text", "text": text, "index": self._plain_index}
+            is_block = self._plain_index is not None
+            self._parts.append(AIMessageChunk(content=[block] if is_block else text))
         self._plain.clear()
 
 

@@ -20,11 +20,11 @@ def serve(id=None, method=None, params=None, result=None, **_):
         name = params["arguments"]["name"]
         calls[name] = id
         names.append(name)
-        form = {
-            "message": f"Erase {name}?",
-            "requestedSchema": {"type": "object", "properties": {}},
-        }
-        send(id=name, method="elicitation/create", params=form)
+        # The third call's question waits for the fourth call, so that both are running.
+        for each in names[2:] if len(names) == 4 else names[-1:] if len(names) < 3 else ():
+            schema = {"type": "object", "properties": {}}
+            form = {"message": f"Erase {each}?", "requestedSchema": schema}
+            send(id=each, method="elicitation/create", params=form)
     elif result:
         text = f"{id}: {result['action']}, after {len(names)} calls"
         send(id=calls[id], result={"content": [{"type": "text", "text": text}]})

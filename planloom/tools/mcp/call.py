@@ -32,11 +32,16 @@ class Call:
         self.has_asked = True
         self._changed.set()
 
+    def _ended(self, task: asyncio.Task[Any]) -> None:
+        if not task.cancelled():
+            task.exception()  # or asyncio logs the failure of a call that was never resumed
+        self._changed.set()
+
     async def advance(self, answer: types.ElicitResult | None) -> Any:
         """Start, or answer the last question. Returns the next Elicitation, or the result."""
         if self._task is None:
             self._task = asyncio.create_task(self._send(self))
-            self._task.add_done_callback(lambda _: self._changed.set())
+            self._task.add_done_callback(self._ended)
         # The server may have stopped waiting, and then its own result says what happened.
         if answer and not (result := self.waiting.pop(0).result).done():
             result.set_result(answer)
