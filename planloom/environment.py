@@ -86,8 +86,8 @@ def text_of(file: BinaryIO, name: str) -> str:
     """A file of the user's, however it was saved."""
     from langchain_core.tools import ToolException
 
-    from planloom.tools.text import decode
-    from planloom.tools.workspace import MAX_FILE
+    from planloom.tools.files.text import decode
+    from planloom.tools.files.workspace import MAX_FILE
 
     if len(data := file.read(MAX_FILE + 1)) > MAX_FILE:
         raise UsageError(f"{name} is over {MAX_FILE // 10**6} MB: use a smaller file.")

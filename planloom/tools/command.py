@@ -14,7 +14,7 @@ from langchain_core.tools import BaseTool, StructuredTool, ToolException
 from typing_extensions import TypedDict
 
 from planloom.hints import Seen, declare
-from planloom.tools.workspace import StrPath, Workspace
+from planloom.tools.files.workspace import StrPath, Workspace
 
 MAX_SECONDS = 3600
 HEAD_BYTES = 20_000
@@ -28,6 +28,8 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _SECRET_VALUE = re.compile(r"://[^/\s:]*:[^/\s]+@|^sk-|PRIVATE KEY-----|(?i:password=)")
+_NOT_A_TERMINAL = {"NO_COLOR": "1", "TERM": "dumb", "PAGER": "cat", "GIT_PAGER": "cat"}
+_ESCAPE_CODE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(\a|\x1b\\)|[ -/]*[0-~])")
 
 
 class CommandResult(TypedDict):
@@ -51,8 +53,8 @@ def command_tools(workspace: StrPath = ".") -> list[BaseTool]:
     def ask(args: dict[str, Any], seen: Seen) -> str:
         return f"$ {args.get('command')}\n(in {space.root})"
 
-    tool = StructuredTool.from_function(run_command, run_async)
-    return [declare(tool, readOnlyHint=False, ask=ask, timeout=MAX_SECONDS + 30)]
+    tool = StructuredTool.from_function(run_command, run_async, metadata={"rerun": True})
+    return [declare(tool, readOnlyHint=False, document=True, ask=ask, timeout=MAX_SECONDS + 30)]
 
 
 def _check(command: str, timeout: float) -> None:
@@ -86,7 +88,8 @@ class _Output(asyncio.SubprocessProtocol):
     def text(self) -> str:
         gap = f"\n[{self._dropped:,} bytes left out]\n".encode() if self._dropped else b""
         kept = self._kept[:HEAD_BYTES] + gap + self._kept[HEAD_BYTES:]
-        return kept.decode(locale.getpreferredencoding(False), "replace").replace("\r\n", "\n")
+        text = _ESCAPE_CODE.sub("", kept.decode(locale.getpreferredencoding(False), "replace"))
+        return re.sub(r"\r\n?", "\n", text)
 
 
 async def _run(command: str, folder: StrPath, seconds: float) -> CommandResult:
@@ -101,7 +104,7 @@ async def _run(command: str, folder: StrPath, seconds: float) -> CommandResult:
             lambda: output,
             command,
             cwd=folder,
-            env=environment,
+            env=environment | _NOT_A_TERMINAL,
             stdin=subprocess.DEVNULL,
             stderr=subprocess.STDOUT,
             start_new_session=True,

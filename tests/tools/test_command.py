@@ -33,6 +33,11 @@ def test_a_failing_command_is_a_result(shell, root):
     assert shell.ask("run_command", command="make test").startswith("$ make test\n")
 
 
+def test_output_is_plain_text(shell):
+    command = r"printf '\033[1;31mfailed\033[0m\r\n1%%\r2%%\n'; echo $NO_COLOR"
+    assert shell.run_command(command=command)["output"] == "failed\n1%\n2%\n1\n"
+
+
 def test_long_output_keeps_its_head_and_tail(shell):
     output = shell.run_command(command="seq 200000")["output"]
     assert output.startswith("1\n2\n") and output.endswith("\n200000\n")

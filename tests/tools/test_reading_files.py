@@ -1,18 +1,19 @@
+import base64
 import json
 import os
 import sqlite3
 import subprocess
 import sys
-import zipfile
 from contextlib import closing
 
 import pytest
 from langchain_core.tools import ToolException
 
 from planloom.errors import UsageError
-from planloom.tools import search
-from planloom.tools.files import file_tools
+from planloom.remarks import collecting
+from planloom.tools.files import file_tools, search
 
+PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 CHINESE = "这款耳机的音质很好，\n但是电池续航一般。\n"
 
 
@@ -20,11 +21,13 @@ CHINESE = "这款耳机的音质很好，\n但是电池续航一般。\n"
     ("text", "encoding"),
     [
         *[(CHINESE, name) for name in ("utf-8", "utf-8-sig", "gbk", "utf-16", "utf-16-be")],
-        ("x = 1\n" * 50_000 + "# 登录接口\n", "gbk"),
+        ("x = 1\n" * 50_000 + CHINESE, "utf-8"),
         ("订单,客户,金额\n00123,张三,12.5\n00124,李四,30\n", "gbk"),
         ("주문,고객,금액\n00123,김철수,12.5\n", "cp949"),
-        ("The café costs €5 – “cheap”.\n", "cp1252"),
-        ("item,price\ntea,£5\n", "cp1252"),
+        ("Καλημέρα, η παραγγελία σας στάλθηκε.\n", "cp1253"),
+        ("Siparişiniz yarın kargoya verilecek, teşekkürler.\n", "cp1254"),
+        ("ご注文ありがとうございます。\n", "euc-jp"),
+        ("GIF89a is a format, and ~{ a brace\n", "utf-8"),
         ("São Paulo\nPeña\n", "cp1252"),
         ("imię,miasto\nŁukasz,Łódź\n", "cp1250"),
         ("имя,город\nИван,Москва\n", "cp1251"),
@@ -40,42 +43,48 @@ def test_text_reads_the_same_however_it_was_saved(files, put, text, encoding):
     assert files.read_file(path="a.txt") == text
 
 
+def test_a_guessed_encoding_is_reported_and_can_be_overruled(files, put):
+    path = put("a.txt", "tea,£5\n".encode("cp1252"))
+    with collecting() as remarks:
+        assert files.read_file(path="a.txt", encoding="cp1252") == "tea,£5\n"
+        assert remarks == []
+        files.read_file(path="a.txt")
+        files.search_files(pattern="tea")
+    assert "pass `encoding`" in remarks[0] and "such as a.txt" in remarks[1]
+    files.edit_file(path="a.txt", old="£", new="¥", encoding="cp1252")
+    assert path.read_text("cp1252") == "tea,¥5\n"
+    for wrong, cause in (("utf-8", "does not read as"), ("rot13", "not an encoding")):
+        with pytest.raises(ToolException, match=cause):
+            files.read_file(path="a.txt", encoding=wrong)
+
+
+def test_an_image_is_a_content_block(files, put):
+    put("logo", PNG)
+    block = {"type": "image", "base64": base64.b64encode(PNG).decode(), "mime_type": "image/png"}
+    assert files.read_file(path="logo") == [block]
+
+
 def test_a_range_gives_those_lines(files, put):
     put("a.txt", "1\n2\x0c\n3\n4")
     assert files.read_file(path="a.txt", start_line=2, end_line=3) == "2\x0c\n3\n"
     assert files.read_file(path="a.txt", start_line=4, end_line=99) == "4"
+    assert files.read_file(path="a.txt", start_line=3, line_numbers=True) == "3\t3\n4\t4"
     with pytest.raises(ToolException, match="past the end"):
         files.read_file(path="a.txt", start_line=5)
-
-
-def test_pdf_and_docx_are_read_and_searched(files, put, root, pdf):
-    put("a.pdf", pdf("Battery is poor", "", "Sound is good"))
-    cell = "<w:tc><w:p><w:r><w:t>{}</w:t></w:r></w:p></w:tc>".format
-    with zipfile.ZipFile(root / "b.docx", "w") as docx:
-        docx.writestr(
-            "word/document.xml",
-            '<w:document xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main">'
-            "<w:body><w:p><w:r><w:t>电池 &amp; more</w:t></w:r></w:p>"
-            f"<w:tbl><w:tr>{cell('Battery')}{cell('9 h')}</w:tr></w:tbl></w:body></w:document>",
-        )
-    assert files.read_file(path="a.pdf") == (
-        "[page 1]\nBattery is poor\n\n[page 2]\n[no text on this page]\n\n[page 3]\nSound is good\n"
-    )
-    assert files.read_file(path="b.docx") == "电池 & more\nBattery | 9 h\n"
-    found = files.search_files(pattern="battery")["matches"]
-    assert [(match["path"], match["line"]) for match in found] == [("a.pdf", 2), ("b.docx", 2)]
 
 
 def test_what_cannot_be_read_names_the_cause(files, put, root, pdf):
     put("scan.pdf", pdf(""))
     put("cut.docx", b"PK\x03\x04cut")
-    put("dir/logo.png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR")
+    put("dir/program", b"\x7fELF\x02\x01" + bytes(50))
+    put("poster.png", PNG + bytes(4_000_000))
     os.truncate(put("huge.log"), 50_000_001)
     os.mkfifo(root / "pipe")
     causes = {
         "scan.pdf": "OCR",
         "cut.docx": "damaged",
-        "dir/logo.png": "not a text file",
+        "dir/program": "not a text file",
+        "poster.png": "scale it down",
         "huge.log": "limit of 50 MB",
         "pipe": "not a regular file",
         "dir": "is a folder",
@@ -142,7 +151,7 @@ def test_secrets_are_refused_by_every_tool(files, put, root):
     (root / "notes.txt").symlink_to(root / ".env")
     put(".env.example", "hunter2")
     for path in [*names, "account.json", "notes.txt"]:
-        for call in (files.read_file, files.read_table):
+        for call in (files.read_file, files.read_table, files.profile_table):
             with pytest.raises(ToolException, match="protected"):
                 call(path=path)
         with pytest.raises(ToolException, match="protected"):
@@ -157,7 +166,7 @@ def test_deny_takes_paths_and_globs(toolbox, put, root):
         put(name)
     files = toolbox(file_tools(root, write=False, deny=["hr/", "*.log", root / "run[1].db"]))
     assert files.list_files() == ["a.txt"]
-    assert set(files.tools) == {"list_files", "search_files", "read_file", "read_table"}
+    assert all(tool.metadata["readOnlyHint"] for tool in files.tools.values())
     with pytest.raises(ToolException, match="protected"):
         files.read_file(path="hr/pay.txt")
 
@@ -198,6 +207,12 @@ def test_search_gives_each_matching_line_once(files, put):
     assert files.search_files(pattern="OK", ignore_case=False)["matches"] == []
 
 
+def test_a_match_comes_with_the_lines_around_it(files, put):
+    put("a.txt", "a\nb\nc\nd\n")
+    found = files.search_files(pattern="a|c", context=1)["matches"]
+    assert [match["context"] for match in found] == ["1\ta\n2\tb\n", "2\tb\n3\tc\n4\td\n"]
+
+
 def test_a_search_that_cannot_finish_says_why(files, put, monkeypatch):
     put("many.txt", "b\n" * 10_001 + "a" * 60 + "!")
     with pytest.raises(ToolException, match="Over 10,000 lines"):
@@ -219,6 +234,6 @@ def test_building_the_tools_imports_no_heavy_library():
 import sys
 from planloom.tools import command, files, mcp, web
 files.file_tools(), command.command_tools(), web.web_tools(), mcp.mcp_tools({})
-heavy = "ddgs fastmcp mammoth mcp pypdf python_calamine trafilatura wcmatch"
+heavy = "anydoc ddgs fastmcp matplotlib mcp pdfplumber python_calamine trafilatura wcmatch"
 print(*set(heavy.split()) & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []

@@ -1,10 +1,15 @@
 import os
 import random
 import subprocess
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langchain_core.tools import ToolException
+
+from planloom.tools.files import file_tools
+
+SIZES = [(1, 14), (1, 3), (0, 3)]  # of a text, and of what is replaced in it by what
 
 
 @pytest.mark.parametrize(
@@ -49,6 +54,8 @@ def test_a_write_makes_folders_and_goes_through_links(files, root):
         ({"old": "é", "new": "e", "replace_all": "false"}, "2 times"),
         ({"old": "tea", "new": ""}, "is not in"),
         ({"old": "", "new": "x"}, "empty"),
+        ({"old": "caf"}, "Give either"),
+        ({"edits": [{"old": "caf", "new": "x"}, {"old": "tea", "new": ""}]}, "edit 2 is not in"),
         ({"old": "café", "new": "咖啡"}, "has no '咖'"),
         ({"path": "b.txt", "old": "a", "new": "b"}, "does not exist"),
         ({"path": "sub/.git/hooks/pre-commit", "old": "a", "new": "b"}, "inside .git"),
@@ -85,13 +92,49 @@ def test_edits_side_by_side_all_land(files, put):
 
 def test_approval_shows_a_diff_and_writes_nothing(files, put, root):
     put("a.txt", "".join(f"{n}\r\n" for n in range(1, 21)))
-    assert files.ask("edit_file", path="a.txt", old="10", new="ten") == (
-        "--- a.txt\n+++ a.txt\n@@ -7,7 +7,7 @@\n 7\n 8\n 9\n-10\n+ten\n 11\n 12\n 13\n"
+    assert (
+        files.ask("edit_file", path="a.txt", old="10", new="ten")
+        == "--- a.txt\n+++ a.txt\n@@\n-10\n+ten\n"
     )
     assert files.ask("write_file", path="new/b.txt", content="hi\n").endswith("\n+hi\n")
     assert os.listdir(root) == ["a.txt"]
     assert files.tools["write_file"].metadata["idempotentHint"]
     assert "idempotentHint" not in files.tools["edit_file"].metadata
+
+
+def test_several_edits_are_made_in_order(files, put):
+    path = put("a.txt", "a b b\n")
+    edits = [{"old": "a", "new": "b"}, {"old": "b", "new": "c", "replace_all": True}]
+    files.edit_file(path="a.txt", edits=edits)
+    assert path.read_text() == "c c c\n"
+    assert all(files.tools[name].metadata["rerun"] for name in ("edit_file", "write_file"))
+
+
+def test_what_an_edit_shows_changes_only_if_someone_else_changes_its_lines(
+    toolbox, files, put, root
+):
+    path = put("a.py", "import a\nimport b, c\n")
+    first, second, third = ({"path": "a.py", "old": x, "new": f"{x}\nimport z"} for x in "abc")
+    shown = [files.ask("edit_file", **edit) for edit in (second, third)]
+    files.edit_file(**first)
+    assert toolbox(file_tools(root)).ask("edit_file", **second) == shown[0]
+    files.edit_file(**second)
+    assert files.ask("edit_file", **third) == shown[1]
+    path.write_text("import c  # keep\n")
+    assert "-import c  # keep\n" in files.ask("edit_file", **third)
+
+
+def test_an_edit_shows_every_line_that_it_changes(files, put):
+    rng = random.Random(3)
+    for _ in range(300):
+        text, old, new = ("".join(rng.choices("ab\n", k=rng.randint(n, m))) for n, m in SIZES)
+        if old in text:
+            put("a.txt", text)
+            diff = files.ask("edit_file", path="a.txt", old=old, new=new, replace_all=True)
+            lines = Counter(text.splitlines())
+            for line in diff.splitlines()[2:]:
+                lines[line[1:]] += {"+": 1, "-": -1}.get(line[0], 0)
+            assert lines == Counter(text.replace(old, new).splitlines()), (text, old, new)
 
 
 def test_the_diff_shown_is_the_change_made(files, put, root):

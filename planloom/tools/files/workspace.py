@@ -12,7 +12,7 @@ from pathlib import Path, PureWindowsPath
 from langchain_core.tools import ToolException
 
 from planloom.errors import UsageError
-from planloom.tools.text import MB, document_text
+from planloom.tools.files.text import MB
 
 StrPath = str | os.PathLike[str]
 
@@ -112,11 +112,19 @@ class Workspace:
         for path in {real, Path(os.path.normpath(spelled))}:
             if path.is_relative_to(self.root):
                 relative = path.relative_to(self.root)
-                if any(self._protected(part.as_posix()) for part in (relative, *relative.parents)):
+                if any(
+                    self.is_protected(part.as_posix()) for part in (relative, *relative.parents)
+                ):
                     raise Refused(f"{given} is protected, since it may hold secrets or run data.")
         if _is_open_database(str(real), os.path.isfile):
             raise Refused(f"{given} is protected: file tools leave SQLite databases alone.")
         return real
+
+    def resolve_for_writing(self, given: str) -> Path:
+        path = self.resolve(given)
+        if ".git" in self.name(path).lower().split("/"):
+            raise Refused(f"{given} is inside .git, which only git should change.")
+        return path
 
     def _spelled(self, given: str) -> Path:
         if os.name == "nt" or os.path.lexists(self.root / given):
@@ -129,7 +137,7 @@ class Workspace:
             raise Refused(f"{given} is outside the workspace: use a path relative to it.")
         return self.root / re.sub("^~(?=/|$)", lambda _: str(Path.home()), given.replace("\\", "/"))
 
-    def _protected(self, relative: str) -> bool:
+    def is_protected(self, relative: str) -> bool:
         return bool(_SECRET.search(relative)) or self._denied(relative)
 
     def walk(self, start: Path) -> Iterator[tuple[str, str]]:
@@ -150,7 +158,7 @@ class Workspace:
                 continue
             for place, entry in entries.items():
                 name = self.name(place)
-                if self._protected(name) or _is_open_database(place, entries.__contains__):
+                if self.is_protected(name) or _is_open_database(place, entries.__contains__):
                     continue
                 if entry.is_symlink():  # to a folder it is not followed, which rules out loops
                     try:
@@ -192,7 +200,3 @@ def refuse_keys(text: str, name: str) -> str:
     if _PRIVATE_KEY.search(text):
         raise Refused(f"{name} is protected, since it holds a private key.")
     return text
-
-
-def read_text(path: StrPath, name: str) -> str:
-    return refuse_keys(document_text(read_bytes(path, name), name), name)
