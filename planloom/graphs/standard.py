@@ -10,21 +10,23 @@ from typing import Any
 from langchain_core.tools import BaseTool
 from langgraph.store.base import BaseStore
 
-from planloom.environment import Options, read_text
+from planloom.environment import Options
 from planloom.errors import UsageError
 from planloom.execution.agent import Checks
+from planloom.extras import Extra, missing_extra
 from planloom.graphs.compiled import PlanGraph
 from planloom.graphs.factory import create_plan_agent
+from planloom.graphs.surroundings import describe_surroundings
 from planloom.hints import as_tool
 from planloom.settings import read
 from planloom.storage.savers import Saver
 from planloom.tools.command import command_tools
 from planloom.tools.files import file_tools
+from planloom.tools.files.workspace import Workspace
 from planloom.tools.mcp import mcp_tools
 from planloom.tools.web import web_tools
-from planloom.tools.workspace import Workspace
 
-MAX_GUIDANCE = 32_000
+_EXTRA_OF_TOOL: dict[str, Extra] = {"web_search": "web", "fetch_page": "web", "plot": "documents"}
 
 
 @contextlib.contextmanager
@@ -33,26 +35,34 @@ def standard_agent(
 ) -> Iterator[PlanGraph]:
     """The graph works until the block ends, which closes its MCP servers."""
     read(options.settings)  # before any server is started for nothing
-    folder = Workspace(options.workspace).root
+    if options.mcp and (message := missing_extra("mcp", "Using MCP servers")):
+        raise UsageError(message)
+    deny = [options.mcp] if options.mcp else []
+    workspace = Workspace(options.workspace, deny)
+    folder = workspace.root
     loaded = [each for name in options.tools for each in load(name, folder)]
     checks = [each for each in loaded if isinstance(each, Checks)]
     if len(checks) > 1:
         raise UsageError("The tools bring more than one Checks: merge them.")
     own = [_tool(each) for each in loaded if not isinstance(each, Checks)]
     private = options.allow_private
-    built_in = [
-        *file_tools(folder, deny=[options.mcp] if options.mcp else []),
-        *command_tools(folder),
-        *web_tools(allow_private="*" in private or private),
-    ]
+    built_in = file_tools(folder, deny=deny) + command_tools(folder)
+    if not missing_extra("web", "The web"):
+        built_in += web_tools(allow_private="*" in private or private)
     replaced = {tool.name for tool in own}
-    tools = [tool for tool in built_in if tool.name not in replaced] + own
+    missing = {
+        name: message
+        for name, extra in _EXTRA_OF_TOOL.items()
+        if name not in replaced and (message := missing_extra(extra, f"The tool {name}"))
+    }
+    tools = [tool for tool in built_in if tool.name not in {*replaced, *missing}] + own
     with contextlib.ExitStack() as stack:
         if options.mcp:
             tools += stack.enter_context(mcp_tools(options.mcp, taken=[t.name for t in tools]))
         names = [tool.name for tool in tools]
         if stray := {*options.approve, *options.ask}.difference(names):
-            raise UsageError(f"There is no tool {min(stray)!r}: use one of {', '.join(names)}.")
+            known = f"There is no tool {min(stray)!r}: use one of {', '.join(names)}."
+            raise UsageError(missing.get(min(stray)) or known)
         models = options.chosen_models()
         yield create_plan_agent(
             models.pop("default", models.get("planner")),
@@ -62,21 +72,9 @@ def standard_agent(
             store=store,
             interrupt_on=dict.fromkeys(options.approve, False) | dict.fromkeys(options.ask, True),
             checks=next(iter(checks), None),
-            system_prompt=_guidance(folder),
+            system_prompt=describe_surroundings(workspace, missing.values()),
             **options.settings,
         )
-
-
-def _guidance(folder: Path) -> str | None:
-    if not (folder / "AGENTS.md").is_file():
-        return None
-    try:  # a link to a secret, or out of the folder, must not reach the model
-        path = Workspace(folder).resolve("AGENTS.md")
-    except Exception as error:
-        raise UsageError(f"Cannot use AGENTS.md: {error}") from None
-    if len(text := read_text(path).strip()) > MAX_GUIDANCE:
-        raise UsageError(f"AGENTS.md is over {MAX_GUIDANCE:,} characters: shorten it.")
-    return f"The workspace's AGENTS.md says:\n{text}" if text else None
 
 
 def load(name: str, folder: Path) -> list[Any]:
