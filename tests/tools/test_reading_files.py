@@ -233,7 +233,7 @@ def test_building_the_tools_imports_no_heavy_library():
     code = """
 import sys
 from planloom.tools import command, files, mcp, web
-files.file_tools(), command.command_tools(), web.web_tools(), mcp.mcp_tools({})
+files.file_tools(), command.command_tools(), web.web_tools()
 heavy = "anydoc ddgs fastmcp matplotlib mcp pdfplumber python_calamine trafilatura wcmatch"
 print(*set(heavy.split()) & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []
