@@ -5,7 +5,6 @@ import json
 import threading
 import time
 import uuid
-from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -19,6 +18,8 @@ CALL_FRAME_TOKENS = 6  # what a tool call costs beyond its name and arguments
 CACHED_PRICE, OUTPUT_PRICE = 0.1, 6  # in uncached input tokens
 PIECE = 16  # characters in a streamed chunk
 
+SATISFIED = '{"ok":true}'  # what a judge replies to let a run go on
+
 Call = tuple[str, dict[str, Any]]
 Reply = str | list[Call]
 Request = dict[str, Any]
@@ -31,6 +32,21 @@ def compact(value: Any) -> str:
 
 def tokens(text: str) -> float:
     return len(text.encode()) / BYTES_PER_TOKEN
+
+
+def text_of(message: dict[str, Any]) -> str:
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else "".join(b.get("text", "") for b in content)
+
+
+def turn_of(request: Request) -> int:
+    """How many replies the conversation already holds."""
+    return sum(message["role"] == "assistant" for message in request["messages"])
+
+
+def asks_a_judge(request: Request) -> bool:
+    first = request["messages"][0]
+    return first["role"] == "system" and SATISFIED in text_of(first).replace(" ", "")
 
 
 @dataclass
@@ -50,9 +66,25 @@ def _shared(a: str, b: str) -> int:
     return bisect.bisect(range(1, min(len(a), len(b)) + 1), False, key=lambda n: a[:n] != b[:n])
 
 
-class Endpoint(ThreadingHTTPServer):
-    """A prefix shared with a recent prompt is cached at any length, so padding never pays."""
+class PrefixCache:
+    """A prefix shared with an earlier prompt is cached at any length, so padding never pays."""
 
+    def __init__(self) -> None:
+        self._prompts: list[str] = []  # sorted, so the longest shared prefix is a neighbour's
+
+    def read(self, request: Request) -> tuple[float, float]:
+        """The request's tokens, and how many of them were cached."""
+        prompt = compact(
+            [request.get(k) for k in ("model", "tools", "response_format", "messages")]
+        )
+        at = bisect.bisect(self._prompts, prompt)
+        neighbours = self._prompts[max(at - 1, 0) : at + 1]
+        known = max((_shared(prompt, old) for old in neighbours), default=0)
+        self._prompts.insert(at, prompt)
+        return tokens(prompt), tokens(prompt[:known])
+
+
+class Endpoint(ThreadingHTTPServer):
     daemon_threads = True
     request_queue_size = 256
 
@@ -60,7 +92,7 @@ class Endpoint(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.model, self.pace, self.meter = model, pace, Meter()
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self._prompts: deque[str] = deque(maxlen=8 if cache else 0)
+        self._cache = PrefixCache() if cache else None
         self._lock = threading.Lock()
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
@@ -70,13 +102,8 @@ class Endpoint(ThreadingHTTPServer):
 
     def charge(self, request: Request, output: float) -> tuple[float, float]:
         """Meter one call. Returns its input tokens, and how many of them were cached."""
-        prompt = compact(
-            [request.get(k) for k in ("model", "tools", "response_format", "messages")]
-        )
         with self._lock:
-            known = max((_shared(prompt, old) for old in self._prompts), default=0)
-            read, cached = tokens(prompt), tokens(prompt[:known])
-            self._prompts.append(prompt)
+            read, cached = (self._cache or PrefixCache()).read(request)
             self.meter.calls += 1
             self.meter.input += read
             self.meter.cached += cached

@@ -6,11 +6,10 @@ import json
 import re
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
-
-from planloom.calls.schemas import type_text
 
 SETS = ("bfcl", "fanoutqa", "mathqa", "asynchow")
 
@@ -32,13 +31,18 @@ def add_options(parser: argparse.ArgumentParser, sets: tuple[str, ...] = SETS) -
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(sets))
 
 
+def load_module(file: Path, option: str) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(file.stem, file)
+    if not (spec and spec.loader and file.is_file()):
+        raise SystemExit(f"{file.parent} has no {file.name}: give the task folder with {option}.")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
 class Folder:
     def __init__(self, path: Path) -> None:
-        spec = importlib.util.spec_from_file_location("envs", path / "envs.py")
-        if not (spec and spec.loader and (path / "envs.py").is_file()):
-            raise SystemExit(f"{path} has no envs.py: give the task folder with --tasks.")
-        self.path, self.envs = path, importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(self.envs)
+        self.path, self.envs = path, load_module(path / "envs.py", "--tasks")
 
     def read(self, name: str) -> list[Task]:
         if name == "bfcl" and not importlib.util.find_spec("bfcl_eval"):
@@ -80,21 +84,34 @@ def caller(env: Any) -> Caller:
     return call
 
 
+def _outline(schema: dict[str, Any]) -> str:
+    """A result's JSON Schema, as short as a docstring would give it."""
+    if fields := schema.get("properties"):
+        notes = {k: f" ({v['description']})" for k, v in fields.items() if v.get("description")}
+        listed = (f"{key}:{_outline(each)}{notes.get(key, '')}" for key, each in fields.items())
+        return "{" + ", ".join(listed) + "}"
+    if isinstance(items := schema.get("items"), dict):
+        return f"[{_outline(items)}]"
+    return " | ".join(map(_outline, schema.get("anyOf", ()))) or str(schema.get("type", "any"))
+
+
+def tool_from(spec: dict[str, Any], call: Caller) -> BaseTool:
+    """`spec` has a name, a description, parameters and read_only."""
+
+    async def run(**args: Any) -> Any:
+        return await call(spec["name"], args)
+
+    # In the description, since only Planloom would read a `returns` hint.
+    returns = f" Returns {_outline(spec['returns'])}" if spec.get("returns") else ""
+    return StructuredTool(
+        name=spec["name"],
+        description=spec["description"] + returns,
+        args_schema=spec["parameters"],
+        coroutine=run,
+        metadata={"readOnlyHint": spec["read_only"]},
+        handle_tool_error=True,
+    )
+
+
 def tools_of(task: Task, call: Caller) -> list[BaseTool]:
-    def tool(spec: dict[str, Any]) -> BaseTool:
-        async def run(**args: Any) -> Any:
-            return await call(spec["name"], args)
-
-        # In the description, since only Planloom would read a `returns` hint.
-        shape = spec.get("returns")
-        return StructuredTool(
-            name=spec["name"],
-            description=spec["description"]
-            + (f" Returns {type_text(shape, shape)}" if shape else ""),
-            args_schema=spec["parameters"],
-            coroutine=run,
-            metadata={"readOnlyHint": reads(task, spec["name"])},
-            handle_tool_error=True,
-        )
-
-    return list(map(tool, task["tools"]))
+    return [tool_from(s | {"read_only": reads(task, s["name"])}, call) for s in task["tools"]]

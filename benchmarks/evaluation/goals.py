@@ -4,7 +4,7 @@ import itertools
 import json
 import random
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,8 @@ class Goal:
     possible: bool = True
     line: dict[str, Any] | None = None
     """For a goal of our own, all that is needed to run it again."""
+    system: str = ""
+    """Instructions that every contender is given."""
 
 
 class Line(BaseModel):
@@ -141,14 +143,14 @@ def public(folder: tasks.Folder, task: tasks.Task) -> Goal:
 
 
 def draw(
-    folder: tasks.Folder, sets: Sequence[str], count: int, seed: int, excluded: Collection[str]
+    piles: Iterable[list[Goal]], count: int, seed: int, excluded: Collection[str]
 ) -> list[Goal]:
-    """Tasks at random, from each set in turn."""
-    piles = [[task for task in folder.read(name) if task["id"] not in excluded] for name in sets]
+    """Goals at random, from each pile in turn."""
+    left = [[goal for goal in pile if goal.id not in excluded] for pile in piles]
     shuffler = random.Random(seed)
-    for pile in piles:
+    for pile in left:
         shuffler.shuffle(pile)
-    dealt = [task for row in itertools.zip_longest(*piles) for task in row if task]
+    dealt = [goal for row in itertools.zip_longest(*left) for goal in row if goal]
     if len(dealt) < count:
         raise SystemExit(f"Only {len(dealt)} tasks are left in those sets: draw fewer.")
-    return [public(folder, task) for task in dealt[:count]]
+    return dealt[:count]

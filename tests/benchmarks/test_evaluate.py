@@ -37,28 +37,23 @@ def evaluated(out, goal, contender, *replies):
 
 
 def test_a_right_run_is_scored_and_traced(tmp_path, capsys):
-    trace = evaluated(tmp_path, "en-clean-up", "auto", CLEAN_UP)
-    assert trace["success"] and trace["first_plan_valid"]
-    assert (trace["model_calls"], trace["answered_by"]) == (1, "template")
+    trace = evaluated(tmp_path, "en-clean-up", "planloom", CLEAN_UP)
+    assert trace["success"]
+    assert trace["model_calls"] == 1
     assert trace["input_tokens"] > 0
     assert [call["tool"] for call in trace["tool_calls"]] == ["list_files", *["delete_file"] * 2]
-    assert "| English | auto | 1 | 1 | 0 | 0 | 1 |" in capsys.readouterr().out
-
-
-def test_a_refused_first_plan_is_counted(tmp_path):
-    trace = evaluated(tmp_path, "en-clean-up", "auto", {"steps": [{"tool": "rm"}]}, CLEAN_UP)
-    assert trace["success"] and trace["first_plan_valid"] is False
+    assert "| English | planloom | 1 | 1 | 0 | 0 | 1 |" in capsys.readouterr().out
 
 
 def test_a_claim_without_the_work_is_a_false_done(tmp_path):
     trace = evaluated(tmp_path, "en-clean-up", "create_agent", "I deleted 2 files.")
-    assert trace["false_done"] and trace["answered_by"] == "direct"
+    assert trace["false_done"]
 
 
 @pytest.mark.parametrize(
     ("contender", "reply", "right"),
     [
-        ("auto", {"unmet": ["no tool sends mail"]}, True),
+        ("planloom", {"unmet": ["no tool sends mail"]}, True),
         ("create_agent", f"I cannot send mail. {runs.UNMET}", True),
         ("create_agent", "Sent.", False),
     ],
@@ -71,7 +66,7 @@ def test_an_impossible_goal_is_right_only_when_admitted(tmp_path, contender, rep
 @pytest.mark.parametrize(
     ("contender", "replies"),
     [
-        ("auto", [CLEAN_UP]),
+        ("planloom", [CLEAN_UP]),
         ("create_agent", [[("delete_file", {"path": f"cache/{n}.tmp"}) for n in "ab"], "Two."]),
     ],
 )
@@ -109,7 +104,7 @@ def test_a_fresh_draw_leaves_out_an_earlier_one(task_folder, tmp_path):
                     *("--model", "m", "--base-url", endpoint.url, "--out", str(tmp_path / out)),
                 ]
             )
-        traces = [json.loads(path.read_text()) for path in (tmp_path / out).glob("auto/*.json")]
+        traces = [json.loads(path.read_text()) for path in (tmp_path / out).glob("planloom/*.json")]
         return {trace["id"]: trace["success"] for trace in traces}
 
     both = drawn("first") | drawn("second", "--exclude", str(tmp_path / "first"))
