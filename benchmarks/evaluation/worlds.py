@@ -186,24 +186,35 @@ class Files(World):
         return {"deleted": path}
 
 
-class Desk(World):
+class Library(World):
     """Few tools with plain results, for small models."""
 
-    def get_temperature(self, city: str) -> int:
-        """The temperature in a city, in Celsius."""
-        return int(_one({"paris": 17, "oslo": 4, "cairo": 31}, city.lower(), "city"))
+    def get_author(self, title: str) -> str:
+        """The author of a book."""
+        return str(self._book(title)[0])
 
-    def get_price(self, item: str) -> int:
-        """The price of an item, in dollars."""
-        return int(_one({"lamp": 38, "chair": 74}, item.lower(), "item"))
+    def get_copies(self, title: str) -> int:
+        """How many copies of a book are on the shelf."""
+        return int(self._book(title)[1])
 
-    def get_manager(self, name: str) -> str:
-        """The name of a person's manager."""
-        return str(_one({"ana": "Boris", "boris": "Chen"}, name.lower(), "person"))
+    def get_loan(self, member: str) -> str:
+        """The title of the book that a member has borrowed."""
+        return str(_one({"mia": "Salt Road", "omar": "Blue Kite"}, member.lower(), "member"))
 
-    def save_note(self, text: str) -> str:
-        """Save a note."""
-        return f"saved as note {self._add('note', text)}"
+    def send_message(self, member: str, text: str) -> str:
+        """Send a message to a member."""
+        self.get_loan(member)
+        return f"sent as message {self._add(f'message/{member.lower()}', text)}"
+
+    def _book(self, title: str) -> Any:
+        return _one(_BOOKS, title.lower().strip("《》"), "book")
 
 
-WORLDS: dict[str, type[World]] = {"shop": Shop, "calendar": Calendar, "files": Files, "desk": Desk}
+_BOOKS = {"salt road": ("Ines Varga", 23), "blue kite": ("Pavel Okoro", 58), "山月": ("林秋白", 16)}
+
+WORLDS: dict[str, type[World]] = {
+    "shop": Shop,
+    "calendar": Calendar,
+    "files": Files,
+    "library": Library,
+}
