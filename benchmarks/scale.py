@@ -1,4 +1,4 @@
-"""What the runtime itself costs as jobs grow: chains, fan-outs, large results and threads."""
+"""What the runtime itself costs as jobs grow: calls, approvals, rounds, results and threads."""
 
 import argparse
 import asyncio
@@ -9,77 +9,100 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from langgraph.types import Command
+
 from benchmarks import tables
-from benchmarks.endpoint import compact
-from benchmarks.simulation import contenders, standard
-from benchmarks.simulation.jobs import Job, Tool, number, step
+from benchmarks.endpoint import Endpoint, compact
+from benchmarks.simulation import contenders, long, standard
+from benchmarks.simulation.growing import (
+    chain,
+    chain_steps,
+    fan_out,
+    get_page,
+    pages,
+    payment_steps,
+    payments,
+)
+from benchmarks.simulation.jobs import Job
 from benchmarks.simulation.runs import TOOL_SLOTS, Services, endpoint_apart, run_once, timed
 from planloom import create_plan_agent
 
 Row = tuple[str, str, str]
+Figures = dict[str, float]
+Measure = Callable[[int, Path], Awaitable[Figures]]
+"""Runs a job of some size on a database."""
+
 _REPEATS = 3
-
-
-def get_link(key: str) -> dict[str, str]:
-    """A record. Returns {next, text}."""
-    return {"next": f"k{number(key)}", "text": key * 20}
-
-
-def get_page(page: int) -> str:
-    """A page of a large export."""
-    return f"{number(page):09} " * 100_000
-
-
-def chain(size: int) -> Job:
-    keys = ["k", *(f"{{{{s{index}['next']}}}}" for index in range(size - 1))]
-    steps = [step(f"s{index}", get_link, key=key) for index, key in enumerate(keys)]
-    return Job("chain", "Follow the links.", [Tool(get_link)], [steps], 5, f"s{size - 1}['next']")
-
-
-def fan_out(size: int) -> Job:
-    steps = [step("links", get_link, f"range({size})", key="{{str(item)}}")]
-    return Job("fan-out", "Read each record.", [Tool(get_link)], [steps], 5, "len(links)")
-
-
-def pages(size: int) -> Job:
-    steps = [step("pages", get_page, f"range({size})", page="{{item}}")]
-    return Job("pages", "Measure the export.", [Tool(get_page)], [steps], 5, "sum(map(len,pages))")
+_UNITS = {"time": " s", "memory": " MB", "storage": " MB"}
 
 
 def compare() -> Job:
     return next(job for job in standard.JOBS if job.name == "compare")
 
 
-def _saved_run(make: Callable[[], Job], database: Path) -> tuple[float, float]:
-    async def run() -> float:
-        for job, path in ((fan_out(2), ":memory:"), (make(), database)):  # the first warms up
-            services = Services(job, pace=0)
-            graph = create_plan_agent(tools=services.tools, checkpointer=path)
-            seconds, state = await timed(graph, {"plan": contenders.plans_of(job)[0]}, "1")
-            services.verify("planloom", [state])
-        return seconds
+async def given_plan(
+    make: Callable[[int], Job],
+    steps: Callable[[int], list[dict[str, Any]]] | None,
+    size: int,
+    database: Path,
+) -> Figures:
+    """The job as Python, or as these JSON steps. Each write waits for an approval of its own."""
+    job = make(size)
+    services = Services(job, pace=0)
+    writes = {tool.run.__name__: True for tool in job.tools if tool.writes}
+    graph = create_plan_agent(tools=services.tools, checkpointer=database, interrupt_on=writes)
+    plan: Any = job.plans()[0]
+    if steps:
+        plan = {"steps": steps(size), "answer": f"{job.wording} {{{{{job.reports}}}}}"}
+    (seconds, state), approvals = await timed(graph, {"plan": plan}, "1"), 0
+    while (asked := state.get("__interrupt__")) and approvals < size:
+        yes = Command(resume={asked[0].id: {"decisions": [{"type": "approve"}]}})
+        more, state = await timed(graph, yes, "1")
+        seconds, approvals = seconds + more, approvals + 1
+    if approvals != size * len(writes):
+        raise RuntimeError(f"{size} calls of {job.name} asked for {approvals} approvals")
+    services.verify("planloom", [state])
+    return {"time": seconds}
 
-    seconds = asyncio.run(run())
+
+async def many_rounds(size: int, database: Path) -> Figures:
+    job = long.search(size)
+    services = Services(job, pace=0)
+    with Endpoint(contenders.plans(job)) as endpoint:
+        graph = contenders.planloom(job, endpoint.url, services.tools, database)
+        seconds, state = await timed(graph, {"messages": [("user", job.goal)]}, "1")
+    services.verify("planloom", [state])
+    meter = endpoint.meter
+    return {"time": seconds, "tokens": meter.input + meter.output, "cost": meter.cost}
+
+
+def _alone(measure: Measure, size: int, database: Path) -> Figures:
+    async def run() -> Figures:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            await measure(1, Path(folder, "warm-up.db"))
+        return await measure(size, database)
+
+    figures = asyncio.run(run())
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return seconds, peak / (1e6 if sys.platform == "darwin" else 1e3)
+    return figures | {"memory": peak / (1e6 if sys.platform == "darwin" else 1e3)}
 
 
-def footprint(make: Callable[[], Job]) -> list[float]:
-    """Median seconds, MB of memory and MB on disk of a given plan, each run in a fresh process."""
+def footprint(measure: Measure, size: int) -> Figures:
+    """The medians of several runs, each in a fresh process."""
     runs = []
     for _ in range(_REPEATS):
         with tempfile.TemporaryDirectory() as folder:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                figures = pool.submit(_saved_run, make, Path(folder, "runs.db")).result()
+                figures = pool.submit(_alone, measure, size, Path(folder, "runs.db")).result()
             stored = sum(file.stat().st_size for file in Path(folder).iterdir() if file.is_file())
-        runs.append((*figures, stored / 1e6))
-    return [statistics.median(each) for each in zip(*runs, strict=True)]
+        runs.append(figures | {"storage": stored / 1e6})
+    return {what: statistics.median(run[what] for run in runs) for what in runs[0]}
 
 
 def against_loop(scale: float) -> Iterator[Row]:
@@ -96,19 +119,20 @@ def against_loop(scale: float) -> Iterator[Row]:
     yield title, f"{ours:.2f} s and {theirs:.2f} s", f"{theirs / ours:.1f}x as fast"
 
 
-def growth(make: Callable[[int], Job], size: int, scale: float) -> Iterator[Row]:
-    size = round(size * scale)
-    small, large = (footprint(partial(make, each)) for each in (size, 10 * size))
-    title = f"A {make(1).name} of {10 * size:,} against {size:,}"
-    for at, (what, unit) in enumerate([("time", "s"), ("memory", "MB"), ("storage", "MB")]):
-        figures = f"{large[at]:.2f} {unit} and {small[at]:.2f} {unit}"
-        yield f"{title}: {what}", figures, f"{large[at] / small[at]:.1f}x"
+def growth(title: str, measure: Measure, size: int, scale: float) -> Iterator[Row]:
+    size = max(1, round(size * scale))
+    small, large = (footprint(measure, each) for each in (size, 10 * size))
+    title = f"{title.format(f'{10 * size:,}')} against {size:,}"
+    for what in large:
+        form = f"{{:.2f}}{_UNITS[what]}" if what in _UNITS else "{:,.0f}"
+        figures = " and ".join(form.format(each[what]) for each in (large, small))
+        yield f"{title}: {what}", figures, f"{large[what] / small[what]:.1f}x"
 
 
 def large_results(scale: float) -> Iterator[Row]:
     count = max(1, round(20 * scale))
     own = sum(len(compact(get_page(page))) for page in range(count)) / 1e6
-    stored = footprint(partial(pages, count))[2]
+    stored = footprint(partial(given_plan, pages, None), count)["storage"]
     title = f"Storage for {count} results of 1 MB, against their own size"
     yield title, f"{stored:.1f} MB and {own:.1f} MB", f"{stored / own:.2f}x"
 
@@ -151,10 +175,17 @@ def help_text(scale: float) -> Iterator[Row]:
     yield "`planloom --help`", f"{seconds:.2f} s", f"{heavy} LangChain imports"
 
 
+GROWING: dict[str, tuple[str, Measure, int]] = {
+    "fan-out": ("A fan-out of {}", partial(given_plan, fan_out, None), 1000),
+    "chain": ("A chain of {} JSON steps", partial(given_plan, chain, chain_steps), 200),
+    "python-loop": ("A Python loop of {} calls", partial(given_plan, chain, None), 1000),
+    "python-approvals": ("A loop with {} approvals", partial(given_plan, payments, None), 10),
+    "json-approvals": ("JSON with {} approvals", partial(given_plan, payments, payment_steps), 10),
+    "rounds": ("A search of {} rounds", many_rounds, 10),
+}
 PARTS: dict[str, Callable[[float], Iterator[Row]]] = {
     "loop": against_loop,
-    "fan-out": partial(growth, fan_out, 1000),
-    "chain": partial(growth, chain, 200),
+    **{name: partial(growth, *part) for name, part in GROWING.items()},
     "results": large_results,
     "threads": threads,
     "help": help_text,

@@ -12,12 +12,12 @@ from importlib.util import find_spec
 
 from benchmarks import tables
 from benchmarks.endpoint import Endpoint, Meter
-from benchmarks.simulation import standard, varied
+from benchmarks.simulation import long, standard, varied
 from benchmarks.simulation.contenders import CONTENDERS, OURS, PEERS
 from benchmarks.simulation.jobs import Job
 from benchmarks.simulation.runs import run_once
 
-SETS = {"standard": standard.JOBS, "varied": varied.JOBS}
+SETS = {"standard": standard.JOBS, "varied": varied.JOBS, "long": long.JOBS}
 JOBS = {job.name: job for jobs in SETS.values() for job in jobs}
 _STAGGER = 0.4  # jobs overlap, since they mostly wait; their starts are spread to keep the CPU free
 _PACKAGES = {"deepagents": "deepagents", "code_mode": "langchain_quickjs"}

@@ -1,5 +1,6 @@
 """Each contender: how it is built, and what a flawless model would reply to it."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -10,10 +11,20 @@ from langchain.agents.middleware import ToolRetryMiddleware
 from langchain_core.tools import BaseTool
 from langchain_openai import ChatOpenAI
 
-from benchmarks.endpoint import Model, Reply, Request, compact
+from benchmarks.endpoint import (
+    SATISFIED,
+    Model,
+    Reply,
+    Request,
+    asks_a_judge,
+    compact,
+    text_of,
+    turn_of,
+)
 from benchmarks.simulation.jobs import Job
 from planloom import Settings, create_plan_agent
-from planloom.llm.client import ROLES
+
+_ITEM = re.compile(r'^<item id="(\d+)">"?(.*?)"?</item>$', re.MULTILINE)
 
 
 @dataclass
@@ -28,46 +39,43 @@ class Contender:
     def takes(self, job: Job) -> bool:
         # A tool with no hint that raises may have had its effect, so the run would ask a person.
         asks = not self.hints and any(tool.flaky for tool in job.tools)
-        return not asks and (not self.saved or len(job.rounds) == 1)
+        return not asks and (not self.saved or bool(job.reports))
 
     def input(self, job: Job) -> dict[str, Any]:
         if self.saved and job.rounds:
-            return {"plan": {**plans_of(job)[0], "goal": job.goal}}
+            return {"plan": job.plans()[0]}
         return {"messages": [("user", job.goal)]}
 
 
-def chat(url: str, name: str = "simulated") -> ChatOpenAI:
-    return ChatOpenAI(model=name, base_url=url, api_key="none", use_responses_api=False)
-
-
-def _turn(request: Request) -> int:
-    return sum(message["role"] == "assistant" for message in request["messages"])
+def chat(url: str) -> ChatOpenAI:
+    return ChatOpenAI(model="simulated", base_url=url, api_key="none", use_responses_api=False)
 
 
 def parallel_calls(job: Job) -> Model:
     replies: list[Reply] = [*job.waves, job.answer]
-    return lambda request: replies[_turn(request)]
+    return lambda request: replies[turn_of(request)]
 
 
 def one_script(job: Job) -> Model:
     replies: list[Reply] = [[("eval", {"code": job.script})], job.answer]
-    return (lambda request: replies[_turn(request)]) if job.script else parallel_calls(job)
+    return (lambda request: replies[turn_of(request)]) if job.script else parallel_calls(job)
 
 
-def plans_of(job: Job, template: bool = True) -> list[dict[str, Any]]:
-    ending: dict[str, Any] = {"open": True} if len(job.rounds) > 1 else {}
-    if template and job.reports and not ending:
-        ending = {"answer": f"{job.wording} {{{{{job.reports}}}}}"}
-    return [{"steps": steps, **ending} for steps in job.rounds]
+def plans(job: Job, answers: bool = True) -> Model:
+    replies = [*(f"```plan\n{source}\n```" for source in job.plans(answers)), job.answer]
+    prompts = job.solution.prompts
 
+    def reply(request: Request) -> Reply:
+        if asks_a_judge(request):
+            return SATISFIED
+        if turn := turn_of(request):
+            return replies[turn]
+        asked = text_of(request["messages"][-1])
+        if items := _ITEM.findall(asked):
+            return compact({key: job.thought(text) for key, text in items})
+        return next((job.thought(each) for each in prompts if each in asked), replies[0])
 
-def plans(job: Job, template: bool = True) -> Model:
-    """A request's model name tells which role is asking."""
-    rounds = [*map(compact, plans_of(job, template)), job.answer]
-    others = {"goal_check": compact({"ok": True}), "executor": job.thought, "respond": job.answer}
-    return lambda request: (
-        rounds[_turn(request)] if request["model"] == "planner" else others[request["model"]]
-    )
+    return reply
 
 
 def _retries(job: Job) -> list[Any]:
@@ -94,8 +102,8 @@ def code_mode(job: Job, url: str, tools: list[BaseTool], saver: Any) -> Any:
 
 
 def planloom(job: Job, url: str, tools: list[BaseTool], saver: Any) -> Any:
-    models = {role: chat(url, role) for role in ROLES}
-    return create_plan_agent(tools=tools, models=models, checkpointer=saver)
+    rounds = max(Settings().max_rounds, len(job.rounds) + 1)
+    return create_plan_agent(chat(url), tools, checkpointer=saver, max_rounds=rounds)
 
 
 PEERS = {
@@ -106,7 +114,7 @@ PEERS = {
 OURS = {
     "planloom": Contender(planloom, plans),
     "no_hints": Contender(planloom, plans, hints=False),
-    "no_template": Contender(planloom, partial(plans, template=False)),
+    "no_answer": Contender(planloom, partial(plans, answers=False)),
     "saved_plan": Contender(planloom, plans, saved=True),
 }
 CONTENDERS = PEERS | OURS

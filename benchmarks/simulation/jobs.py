@@ -1,7 +1,8 @@
 """A job: a goal, the tools it needs, and the calls that a flawless model would make."""
 
 import hashlib
-import re
+import inspect
+import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -9,7 +10,6 @@ from typing import Any
 
 from benchmarks.endpoint import BYTES_PER_TOKEN, Call
 
-Step = dict[str, Any]  # in the plan format
 _WORDS = "port cable heat price fast slow small solid plug watt loose fine"
 
 
@@ -34,6 +34,10 @@ class Tool:
     flaky: bool = False
     """One call in four fails the first time."""
     writes: bool = False
+    serial: bool = False
+    """Each call must wait for the one before, so a tool-calling loop spends a turn on each."""
+    beside: Callable[..., Any] | None = None
+    """Another tool, whose turn this one's calls can share."""
 
     def latency(self, args: dict[str, Any]) -> float:
         return self.seconds * (5 if self.long_tail and self._luck(args) % 5 == 0 else 1)
@@ -46,19 +50,29 @@ class Tool:
 
 
 @dataclass
+class Solution:
+    """What a job's plans do when CPython runs them."""
+
+    waves: list[list[Call]] = field(default_factory=list)
+    names: dict[str, Any] = field(default_factory=dict)
+    prompts: list[str] = field(default_factory=list)
+    """Those given to `think`."""
+
+
+@dataclass
 class Job:
     name: str
     goal: str
     tools: list[Tool]
-    rounds: list[list[Step]] = field(default_factory=list)
-    """What a model can write in one go. Between two rounds it has to read results."""
+    rounds: list[str] = field(default_factory=list)
+    """Python that a model can write in one go. Between two rounds it has to read results."""
     answer_tokens: int = 60
     reports: str = ""
     """An expression, where the answer only quotes results and needs no reading."""
     script: str = ""
     """The best JavaScript for the code-mode peer, where a script beats plain calls."""
-    thought: str = ""
-    """What a think step writes. A peer's model writes it straight into its call."""
+    thought: Callable[[str], str] = str
+    """What a model writes about a text. A peer's model writes it straight into its call."""
 
     @property
     def wording(self) -> str:
@@ -67,7 +81,7 @@ class Job:
     @property
     def facts(self) -> list[str]:
         """The values that a right answer has to quote."""
-        value = eval(self.reports or "[]", dict(self._solution[1]))
+        value = eval(self.reports or "[]", dict(self.solution.names))
         return [str(each) for each in (value if isinstance(value, list | tuple) else [value])]
 
     @property
@@ -77,40 +91,43 @@ class Job:
     @property
     def waves(self) -> list[list[Call]]:
         """The calls, grouped so that each is made in the earliest turn possible."""
-        return self._solution[0]
+        return self.solution.waves
+
+    def plans(self, answers: bool = True) -> list[str]:
+        """Each round's source. The last one gives or prints what the job reports."""
+        sources = [textwrap.dedent(source).strip() for source in self.rounds]
+        if self.reports and answers:
+            sources[-1] += f'\nanswer(f"{self.wording} {{{self.reports}}}")'
+        elif self.reports:
+            sources[-1] += f"\nprint({self.reports})"
+        return sources
 
     @cached_property
-    def _solution(self) -> tuple[list[list[Call]], dict[str, Any]]:
-        tools = {tool.run.__name__: tool for tool in self.tools}
-        results: dict[str, Any] = {}
-        ready: dict[str, int] = {}  # the first turn that can use each result
-        turns: dict[int, list[Call]] = {}
-        for steps in self.rounds:
-            first = len(turns)
-            for step in steps:
-                tool = tools.get(step.get("tool", ""))
-                args = {name: _expression(value) for name, value in step.get("args", {}).items()}
-                code = " ".join([*args.values(), step.get("for_each", ""), step.get("think", "")])
-                needs = set(re.findall(r"\w+", re.sub(r"'[^']*'", "", code))) & ready.keys()
-                in_order = tool and tool.writes and not step.get("independent")
-                turn = max([first, *(ready[name] for name in (ready if in_order else needs))])
-                outputs = []
-                for item in eval(step.get("for_each", "[None]"), dict(results)):
-                    bound = {k: eval(each, results | {"item": item}) for k, each in args.items()}
-                    if tool:
-                        turns.setdefault(turn, []).append((step["tool"], bound))
-                    outputs.append(tool.run(**bound) if tool else self.thought)
-                results[step["id"]] = outputs if "for_each" in step else outputs[0]
-                ready[step["id"]] = turn + bool(tool)
-        return [turns[turn] for turn in sorted(turns)], results
+    def solution(self) -> Solution:
+        found = Solution()
+        turns: dict[object, list[Call]] = {}
 
+        def stand_in(tool: Tool) -> Callable[..., Any]:
+            signature = inspect.signature(tool.run)
 
-def _expression(value: Any) -> str:
-    """The Python expression that an argument stands for."""
-    whole = isinstance(value, str) and re.fullmatch(r"\{\{(.*)\}\}", value, re.DOTALL)
-    return whole[1].strip() if whole else repr(value)
+            def call(*args: Any, **named: Any) -> Any:
+                bound = dict(signature.bind(*args, **named).arguments)
+                turn = object() if tool.serial else tool.beside or tool.run
+                turns.setdefault(turn, []).append((tool.run.__name__, bound))
+                return tool.run(**bound)
 
+            return call
 
-def step(id: str, tool: Callable[..., Any], for_each: str = "", **args: Any) -> Step:
-    fan_out = {"for_each": for_each} if for_each else {}
-    return {"id": id, "tool": tool.__name__, **fan_out, "args": args}
+        def think(prompt: str) -> str:
+            found.prompts.append(prompt)
+            return self.thought(prompt)
+
+        found.names = {tool.run.__name__: stand_in(tool) for tool in self.tools}
+        found.names |= dict.fromkeys(("print", "answer"), lambda *values: None)
+        found.names["think"] = think
+        found.names["think_each"] = lambda prompt, items: list(map(self.thought, items))
+        for source in self.plans():
+            exec(source, found.names)
+            found.waves += turns.values()
+            turns.clear()
+        return found

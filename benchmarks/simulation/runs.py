@@ -57,8 +57,12 @@ class Services:
         if self._made != wanted:
             raise RuntimeError(f"{name} did not make the calls of {job.name}")
         for state in states:
+            # The answer is scripted, so it would not show that a script had gone wrong.
+            scripts = [m.text for m in state["messages"] if m.type == "tool" and m.name == "eval"]
+            if not all(fact in text for text in scripts for fact in job.facts):
+                raise RuntimeError(f"{name}'s script for {job.name} returned {scripts}")
             answer, outcome = state["messages"][-1].text, state.get("outcome", {"status": "done"})
-            right = "{{" not in answer and all(part in answer for part in [job.wording, *job.facts])
+            right = all(part in answer for part in [job.wording, *job.facts])
             if not right or outcome["status"] != "done":
                 raise RuntimeError(f"{name} did not give the answer of {job.name}: {answer}")
 

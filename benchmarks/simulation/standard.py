@@ -1,6 +1,6 @@
 """The eight jobs that the design's targets were set on."""
 
-from benchmarks.simulation.jobs import Job, Tool, number, prose, step
+from benchmarks.simulation.jobs import Job, Tool, number, prose
 
 
 def get_weather(city: str) -> dict:
@@ -93,8 +93,7 @@ def read_source(path: str) -> str:
     return prose(path, 4000)
 
 
-BRANDS = "['Anker','Baseus','UGREEN']"
-PUBLISHED = {"check": "result['slug']"}
+BRANDS = '["Anker", "Baseus", "UGREEN"]'
 DOMAINS = repr([f"shop{i}.example" for i in range(8)])
 
 JOBS = [
@@ -103,90 +102,94 @@ JOBS = [
         "lookup",
         "How is the weather in Beijing?",
         [Tool(get_weather)],
-        [[step("w", get_weather, city="Beijing")]],
+        ['weather = get_weather("Beijing")'],
         answer_tokens=30,
-        reports="w['celsius']",
+        reports="weather['celsius']",
     ),
     Job(
         "explore",
         "Why does the login endpoint return 401?",
         [Tool(search_code, 0.1), Tool(read_source, 0.1)],
         [
-            [step("hits", search_code, pattern="401")],
-            [step("auth", read_source, path="src/auth.py")],
-            [step("uses", search_code, pattern="TOKEN_TTL")],
-            [step("conf", read_source, path="src/config.py")],
+            'print(search_code("401"))',
+            'print(read_source("src/auth.py"))',
+            'print(search_code("TOKEN_TTL"))',
+            'print(read_source("src/config.py"))',
         ],
         answer_tokens=120,
     ),
     Job(
         "compare",
         "Compare the flagship chargers of Anker, Baseus and UGREEN: price, rating, complaints.",
-        [Tool(run, long_tail=True) for run in (find_product, get_listing, get_reviews)],
         [
-            [
-                step("found", find_product, BRANDS, brand="{{item}}"),
-                step("listings", get_listing, "found", asin="{{item['asin']}}"),
-                step("reviews", get_reviews, "found", asin="{{item['asin']}}"),
-            ]
+            Tool(find_product, long_tail=True),
+            Tool(get_listing, long_tail=True),
+            Tool(get_reviews, long_tail=True, beside=get_listing),
+        ],
+        [
+            f"""
+            for brand in {BRANDS}:
+                asin = find_product(brand)["asin"]
+                listing = get_listing(asin)
+                reviews = get_reviews(asin)
+                print(brand, listing["price"], listing["rating"], reviews)
+            """
         ],
         answer_tokens=250,
         script=f"await Promise.all({BRANDS}.map(async brand => {{"
         " const {asin} = await tools.findProduct({brand});"
-        " return Promise.all([tools.getListing({asin}), tools.getReviews({asin})]); }))",
+        " const [l, reviews] = await Promise.all("
+        "[tools.getListing({asin}), tools.getReviews({asin})]);"
+        " return [brand, l.price, l.rating, reviews]; }))",
     ),
     Job(
         "chain",
         "Who is seven levels above employee E1?",
-        [Tool(get_employee, 0.2)],
+        [Tool(get_employee, 0.2, serial=True)],
         [
-            [
-                step("e0", get_employee, employee_id="E1"),
-                *(
-                    step(f"e{i + 1}", get_employee, employee_id=f"{{{{e{i}['manager_id']}}}}")
-                    for i in range(7)
-                ),
-            ]
+            """
+            employee = get_employee("E1")
+            for _ in range(7):
+                employee = get_employee(employee["manager_id"])
+            """
         ],
         answer_tokens=20,
-        reports="e7['name']",
+        reports="employee['name']",
         script="let e = await tools.getEmployee({employee_id: 'E1'});"
-        " for (let i = 0; i < 7; i++) e = await tools.getEmployee({employee_id: e.manager_id}); e",
+        " for (let i = 0; i < 7; i++) e = await tools.getEmployee({employee_id: e.manager_id});"
+        " e.name",
     ),
     Job(
         "pipelines",
         f"Which of these domains has a revoked certificate? {DOMAINS}",
         [Tool(run, long_tail=True) for run in (resolve_host, get_certificate, check_revocation)],
         [
-            [
-                step("hosts", resolve_host, DOMAINS, domain="{{item}}"),
-                step("certs", get_certificate, "hosts", host="{{item['host']}}"),
-                step("states", check_revocation, "certs", serial="{{item['serial']}}"),
-            ]
+            f"""
+            revoked = []
+            for domain in {DOMAINS}:
+                host = resolve_host(domain)["host"]
+                serial = get_certificate(host)["serial"]
+                if check_revocation(serial)["revoked"]:
+                    revoked.append(domain)
+            """
         ],
-        reports=f"[d for d,s in zip({DOMAINS},states) if s['revoked']]",
-        script=f"await Promise.all({DOMAINS}.map(async domain => {{"
+        reports="revoked",
+        script=f"(await Promise.all({DOMAINS}.map(async domain => {{"
         " const {host} = await tools.resolveHost({domain});"
         " const {serial} = await tools.getCertificate({host});"
-        " return tools.checkRevocation({serial}); }))",
+        " return (await tools.checkRevocation({serial})).revoked && domain; }))).filter(Boolean)",
     ),
     Job(
         "batch",
         "Refund in full every delayed order that is more than five days late.",
         [Tool(list_orders), Tool(get_order, 0.3), Tool(refund_order, 0.3, writes=True)],
         [
-            [
-                step("ids", list_orders, status="delayed"),
-                step("orders", get_order, "ids", order_id="{{item}}"),
-                step(
-                    "refunds",
-                    refund_order,
-                    "[o for o in orders if o['days_late']>5]",
-                    order_id="{{item['id']}}",
-                    amount="{{item['total']}}",
-                )
-                | {"check": "result['receipt']"},
-            ]
+            """
+            orders = [get_order(i) for i in list_orders("delayed")]
+            late = [o for o in orders if o["days_late"] > 5]
+            refunds = [refund_order(o["id"], o["total"]) for o in late]
+            assert all(r["receipt"] for r in refunds)
+            """
         ],
         answer_tokens=40,
         reports="len(refunds)",
@@ -194,25 +197,21 @@ JOBS = [
         " (await Promise.all(ids.map(async order_id => {"
         " const o = await tools.getOrder({order_id});"
         " if (o.days_late > 5) return tools.refundOrder({order_id, amount: o.total}); })))"
-        ".filter(Boolean)",
+        ".filter(r => r?.receipt).length",
     ),
     Job(
         "handoff",
         "Publish the wiki page 'Returns' in German and in French.",
         [Tool(export_page), Tool(translate, 1.5), Tool(publish, writes=True)],
         [
-            [
-                step("page", export_page, page="Returns"),
-                step("de", translate, text="{{page}}", language="de"),
-                step("fr", translate, text="{{page}}", language="fr"),
-                step("de_out", publish, title="Retouren", body="{{de}}") | PUBLISHED,
-                step("fr_out", publish, title="Retours", body="{{fr}}")
-                | PUBLISHED
-                | {"independent": True},
-            ]
+            """
+            page = export_page("Returns")
+            titles = {"de": "Retouren", "fr": "Retours"}
+            slugs = [publish(t, translate(page, lang))["slug"] for lang, t in titles.items()]
+            """
         ],
         answer_tokens=30,
-        reports="de_out['slug'],fr_out['slug']",
+        reports="slugs",
         script="const text = await tools.exportPage({page: 'Returns'});"
         " await Promise.all([['de', 'Retouren'], ['fr', 'Retours']]"
         ".map(async ([language, title]) =>"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from benchmarks.simulation.jobs import Job, Tool, number, prose, step
+from benchmarks.simulation.jobs import Job, Tool, number, prose
 from benchmarks.simulation.standard import get_weather
 
 
@@ -69,7 +69,6 @@ def toolbox(size: int) -> list[Tool]:
 
 
 ACTIONS = ["tag", "build", "migrate", "deploy", "announce"]
-QUERIES = [f"select count(*) from signups where week = {week}" for week in range(1, 5)]
 
 JOBS = [
     Job(
@@ -77,65 +76,60 @@ JOBS = [
         "Which servers in eu-west have a disk that is over 70% full?",
         [Tool(list_servers), Tool(get_disk, flaky=True)],
         [
-            [
-                step("names", list_servers, region="eu-west"),
-                step("disks", get_disk, "names", server="{{item}}"),
-            ]
+            """
+            disks = [get_disk(s) for s in list_servers("eu-west")]
+            full = [d["server"] for d in disks if d["percent_full"] > 70]
+            """
         ],
         answer_tokens=20,
-        reports="[d['server'] for d in disks if d['percent_full']>70]",
+        reports="full",
         # A script's calls pass no retry middleware, and one that raises would end the script.
         script="const get = server => tools.getDisk({server});"
         " (await Promise.all((await tools.listServers({region: 'eu-west'}))"
-        ".map(s => get(s).catch(() => get(s))))).filter(d => d.percent_full > 70)",
+        ".map(s => get(s).catch(() => get(s)))))"
+        ".filter(d => d.percent_full > 70).map(d => d.server)",
     ),
     Job(
         "replies",
         "Write a reply to each open ticket in the billing queue, and send it.",
         [Tool(open_tickets), Tool(send_reply, writes=True)],
         [
-            [
-                step("tickets", open_tickets, queue="billing"),
-                {
-                    "id": "texts",
-                    "think": "Write a reply to {{item['text']}}",
-                    "for_each": "tickets",
-                },
-                step(
-                    "sent",
-                    send_reply,
-                    "zip(tickets,texts)",
-                    ticket_id="{{item[0]['id']}}",
-                    text="{{item[1]}}",
-                )
-                | {"check": "result['message_id']"},
-            ]
+            """
+            tickets = open_tickets("billing")
+            texts = think_each("Write a reply to this ticket.", [t["text"] for t in tickets])
+            sent = [send_reply(t["id"], text) for t, text in zip(tickets, texts)]
+            assert all(s["message_id"] for s in sent)
+            """
         ],
         answer_tokens=15,
         reports="len(sent)",
-        thought=prose("reply", 400),
+        thought=lambda ticket: prose("reply", 400),
     ),
     Job(
         "digest",
         "Summarise Monday's meeting and post the summary to #team.",
         [Tool(get_transcript), Tool(post_message, writes=True)],
         [
-            [
-                step("said", get_transcript, meeting="Monday"),
-                {"id": "summary", "think": "Summarise {{said}}"},
-                step("post", post_message, channel="#team", text="{{summary}}")
-                | {"check": "result['link']"},
-            ]
+            """
+            transcript = get_transcript("Monday")
+            summary = think(f"Summarise this meeting: {transcript}")
+            post = post_message("#team", summary)
+            """
         ],
         answer_tokens=15,
         reports="post['link']",
-        thought=prose("summary", 600),
+        thought=lambda transcript: prose("summary", 600),
     ),
     Job(
         "release",
         "Release version 2.4: tag, build, migrate, deploy and announce, in that order.",
-        [Tool(release_step, writes=True)],
-        [[step(action, release_step, action=action, version="2.4") for action in ACTIONS]],
+        [Tool(release_step, writes=True, serial=True)],
+        [
+            f"""
+            for action in {ACTIONS}:
+                print(release_step(action, "2.4"))
+            """
+        ],
         script=f"const logs = []; for (const action of {ACTIONS})"
         " logs.push(await tools.releaseStep({action, version: '2.4'})); logs",
     ),
@@ -144,8 +138,11 @@ JOBS = [
         "How did sign-ups develop over the last four weeks?",
         [Tool(list_tables, 0.2), Tool(run_query)],
         [
-            [step("tables", list_tables, database="app")],
-            [step("weeks", run_query, repr(QUERIES), sql="{{item}}")],
+            'print(list_tables("app"))',
+            """
+            for week in range(1, 5):
+                print(run_query(f"select count(*) from signups where week = {week}"))
+            """,
         ],
         answer_tokens=100,
     ),
@@ -153,14 +150,14 @@ JOBS = [
         "advice",
         "我下周去东京和首尔，现在换日元还是韩元更划算？",
         [Tool(get_rate)],
-        [[step("jpy", get_rate, currency="JPY"), step("krw", get_rate, currency="KRW")]],
+        ['print(get_rate("JPY"), get_rate("KRW"))'],
         answer_tokens=100,
     ),
     Job(
         "toolbox",
         "Do I need a coat in Oslo today?",
         toolbox(60),
-        [[step("w", get_weather, city="Oslo")]],
+        ['print(get_weather("Oslo"))'],
         answer_tokens=30,
     ),
 ]

@@ -39,20 +39,20 @@ def test_under_faults_only_the_loop_believes_a_stubborn_model(task_folder, capsy
 def test_every_job_runs_in_no_more_model_calls_than_the_loop_makes(capsys):
     speed.main(["--pace", "0", "--contenders", "create_agent", "planloom"])
     table = {row[0]: row[1:3] for row in rows(capsys)}
-    for name in speed.JOBS.keys() - {"replies"}:  # there, each reply is a call of its own
+    for name in speed.JOBS.keys() - {"labelling"}:  # there, 20 texts are a call of their own
         theirs, ours = (int(cell.split(", ")[1]) for cell in table[name])
         assert ours <= theirs, name
 
 
 def test_a_saved_plan_needs_no_model_and_the_handicaps_cost_a_call(capsys):
-    variants = ["saved_plan", "no_hints", "no_template"]
+    variants = ["saved_plan", "no_hints", "no_answer"]
     speed.main(["--pace", "0", "--no-cache", "--jobs", "lookup", "--contenders", *variants])
     assert sorted(cell.split(", ")[1] for cell in rows(capsys)[2][1:]) == ["0", "2", "2"]
 
 
 async def test_a_run_that_skips_a_call_does_not_count():
     job = speed.JOBS["advice"]
-    lazy = replace(job, rounds=[job.rounds[0][:1]])
+    lazy = replace(job, rounds=['print(get_rate("JPY"))'])
     with Endpoint(contenders.plans(lazy)) as endpoint, pytest.raises(RuntimeError, match="calls"):
         await runs.run_once("planloom", job, endpoint.url, 0)
 
@@ -62,12 +62,15 @@ def test_many_threads_run_against_an_endpoint_in_another_process(capsys):
     assert rows(capsys)[2][0].startswith("3 threads")
 
 
-@pytest.mark.parametrize("make", [scale.chain, scale.fan_out, scale.pages])
-async def test_the_jobs_that_grow_give_their_answer(make):
-    job = make(3)
-    with Endpoint(contenders.plans(job)) as endpoint:
-        await runs.run_once("planloom", job, endpoint.url, 0)
-    assert endpoint.meter.calls == 1
+@pytest.mark.parametrize("name", scale.GROWING)
+async def test_the_jobs_that_grow_make_their_calls_and_give_their_answer(name, tmp_path):
+    measure = scale.GROWING[name][1]
+    assert "time" in await measure(3, tmp_path / "runs.db")  # it raises if the run went wrong
+
+
+def test_a_loop_spends_a_turn_only_where_a_call_has_to_wait():
+    turns = {"compare": [3, 6], "pipelines": [8] * 3, "paging": [1] * 12, "search": [1] * 40}
+    assert {name: list(map(len, speed.JOBS[name].waves)) for name in turns} == turns
 
 
 def test_each_wide_case_uses_its_whole_input(capsys):
