@@ -23,8 +23,34 @@ T = TypeVar("T")
 def background_loop() -> asyncio.AbstractEventLoop:
     """The one loop behind every sync call, so that clients keep their connections."""
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="planloom", daemon=True).start()
+    threading.Thread(target=_run, args=(loop,), name="planloom", daemon=True).start()
     return loop
+
+
+def _run(loop: asyncio.AbstractEventLoop) -> None:
+    if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("threading"):
+        _confine_to_greenlet(loop)
+        with contextlib.suppress(sys.modules["greenlet"].GreenletExit):
+            loop.run_forever()
+    else:
+        loop.run_forever()
+
+
+def _confine_to_greenlet(loop: asyncio.AbstractEventLoop) -> None:
+    """Under gevent all "threads" share a real one, and each would take this loop for its own."""
+    greenlet, gevent = sys.modules["greenlet"], sys.modules["gevent"]
+    own, process = greenlet.getcurrent(), os.getpid()
+
+    def on_switch(event: str, pair: tuple[Any, Any]) -> None:
+        leaving, entering = (each is own or each.parent is own for each in pair)
+        if leaving != entering and os.getpid() == process:
+            asyncio._set_running_loop(loop if entering else None)
+        if earlier:
+            earlier(event, pair)
+
+    earlier = greenlet.settrace(on_switch)
+    # A greenlet survives a fork, and would take the wake-ups that are meant for the parent's loop.
+    os.register_at_fork(after_in_child=lambda: gevent.kill(own))
 
 
 if hasattr(os, "register_at_fork"):
@@ -117,11 +143,17 @@ class Limit:
     """A semaphore that holds across the event loops of a process."""
 
     def __init__(self, size: int) -> None:
-        self._free = size
+        self._size = size
+        self._reset()
+
+    def _reset(self) -> None:
+        self._process, self._free = os.getpid(), self._size
         self._lock = threading.Lock()
         self._waiting: deque[Future[None]] = deque()
 
     async def __aenter__(self) -> None:
+        if self._process != os.getpid():  # those who held it before a fork are not here to leave
+            self._reset()
         with self._lock:
             if self._free:
                 self._free -= 1

@@ -2,7 +2,7 @@
 
 import contextlib
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from typing import Any, Self
 
 from langchain_core.runnables import RunnableConfig
@@ -22,13 +22,14 @@ from planloom.execution.agent import Agent
 from planloom.execution.results import progress
 from planloom.execution.session import Session
 from planloom.graphs.nesting import SCOPE, Bookmark
+from planloom.graphs.threads import Threads
 from planloom.graphs.wiring import BOOKMARK, SESSION
 from planloom.reasoning.intake import begin, is_unfinished, repeats_given_plan
 from planloom.settings import Settings, chosen_for_run
 from planloom.state import Entry, Input, Output, State
-from planloom.storage.database import Database, check_format, connect
+from planloom.storage.database import Database
 from planloom.storage.journal import Journal
-from planloom.storage.savers import Saver, backend_at, backend_of, load_checkpoint, with_async
+from planloom.storage.savers import Saver
 
 
 class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
@@ -140,54 +141,21 @@ class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
         wait_for(self.adelete_thread(thread_id), self._loop(None))
 
     async def adelete_thread(self, thread_id: str) -> None:
-        config = ensure_config(self.config, {"configurable": {"thread_id": thread_id}})
-        async with self._open(config, lock=True) as (database, thread):
-            if database and (saver := self._saver(config)):
-                await saver.adelete_thread(thread)
-                await database.call(database.backend.delete, thread)
+        await Threads(self, self.agent.journal).delete(thread_id)
 
     def _saver(self, config: RunnableConfig) -> Saver | None:
-        saver = self._resolve_checkpointer(config)
-        return with_async(saver) if saver else None
+        return Threads(self, self.agent.journal).saver(config)
 
     def _loop(self, config: RunnableConfig | None) -> Any:
-        """An async saver is tied to its loop, so sync calls run there."""
-        loop = getattr(self._saver(ensure_config(self.config, config)), "loop", None)
-        return loop if loop and loop.is_running() else None
+        return Threads(self, self.agent.journal).loop(config)
 
-    @contextlib.asynccontextmanager
-    async def _open(
+    def _open(
         self, config: RunnableConfig, lock: bool
-    ) -> AsyncIterator[tuple[Database | None, str]]:
-        saver, thread = self._saver(config), config["configurable"].get("thread_id")
-        if not saver:
-            yield None, str(thread or "")
-            return
-        if thread is None:
-            raise UsageError(
-                'A checkpointer needs a thread: pass {"configurable": {"thread_id": …}}.'
-            )
-        backend = backend_at(self.agent.journal) if self.agent.journal else await backend_of(saver)
-        async with connect(backend) as database:
-            with backend.errors():
-                async with database.holding(str(thread)) if lock else contextlib.nullcontext():
-                    yield database, str(thread)
+    ) -> contextlib.AbstractAsyncContextManager[tuple[Database | None, str]]:
+        return Threads(self, self.agent.journal).open(config, lock)
 
     async def _before(self, saver: Saver, config: RunnableConfig, own: dict[str, Any]) -> State:
-        """The state that the run starts from."""
-        known = config["configurable"]
-        thread = {"thread_id": known["thread_id"], "checkpoint_ns": known.get("checkpoint_ns", "")}
-        saved = await load_checkpoint(saver, {"configurable": thread})
-        if saved and (asked := known.get("checkpoint_id")):
-            if asked == saved.checkpoint["id"]:
-                own.pop("checkpoint_id", None)  # naming the latest is a resume, and no fork
-            else:
-                saved = await load_checkpoint(
-                    saver, {"configurable": thread | {"checkpoint_id": asked}}
-                )
-        state: Any = saved.checkpoint["channel_values"] if saved else {}
-        check_format(state.get("turn", {}).get("format", 0), f"Thread {thread['thread_id']}")
-        before: State = state
+        before: State = await Threads(self, self.agent.journal).before(saver, config, own)
         return before
 
 

@@ -8,6 +8,7 @@ import atexit
 import contextlib
 
 from planloom.environment import Environment, load_dotenv
+from planloom.storage.rollback import with_rollback
 from planloom.storage.savers import backend_at, open_saver
 from planloom.storage.stores import open_store
 
@@ -16,5 +17,5 @@ _location = backend_at(Environment().db).location
 _open = contextlib.ExitStack()
 atexit.register(_open.close)
 
-checkpointer = open_saver(_location)
+checkpointer = with_rollback(open_saver(_location))
 store = _open.enter_context(open_store(_location))

@@ -5,16 +5,20 @@ import contextlib
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from planloom.errors import StorageError, ThreadBusyError
+from planloom.storage.batches import Batches
+from planloom.storage.encryption import encrypting
 
-FORMAT = 1
+FORMAT = 2
 """The version of everything stored: the journal's tables and records, and the graph's state."""
 
-T = TypeVar("T")
 Row = tuple[str, str, str, int, str]
 """Thread, scope, key, claim and JSON. A row with a claim replaces only one with a lower claim."""
 
@@ -25,7 +29,9 @@ UPSERT = """
         claim = CASE WHEN excluded.claim = 0 THEN old.claim ELSE excluded.claim END
     WHERE excluded.claim = 0 OR excluded.claim > old.claim
 """
-SELECT = "SELECT key, value FROM planloom_journal WHERE thread_id = ? AND scope = ?"
+MARK_FORMAT = f"INSERT INTO planloom_format VALUES ({FORMAT}) ON CONFLICT DO NOTHING"
+RUNS_THAT_WROTE = "runs that wrote"
+"""A scope whose keys are the ids of the server's runs that have begun a side effect."""
 DELETE = "DELETE FROM planloom_journal WHERE thread_id = ?"
 
 
@@ -53,12 +59,18 @@ class Backend(ABC):
     location: str
     """Tells databases apart. It may hold a password, so it is never shown."""
 
+    @property
+    def lost(self) -> bool:
+        """Whether the connection is gone, and its locks with it. It is never made again."""
+        return False
+
     @abstractmethod
     def errors(self) -> contextlib.AbstractContextManager[None]:
         """Turns the driver's errors into StorageError."""
 
     @abstractmethod
-    def load(self, thread: str, scope: str) -> list[tuple[str, str]]: ...
+    def load(self, scopes: list[tuple[str, str]]) -> list[list[tuple[str, str]]]:
+        """The keys and values of each thread and scope."""
 
     @abstractmethod
     def write(self, rows: list[Row]) -> list[Row]:
@@ -68,113 +80,142 @@ class Backend(ABC):
     def delete(self, thread: str) -> None: ...
 
     @abstractmethod
-    def lock(self, thread: str) -> bool:
-        """Take the thread unless another run has it. The lock dies with the process."""
+    def lock(self, threads: list[str]) -> list[bool]:
+        """Take each thread unless another connection has it. A lock dies with its process."""
 
     @abstractmethod
     def is_locked(self, thread: str) -> bool:
         """Whether a run has the thread. Asking never makes another's `lock` fail."""
 
     @abstractmethod
-    def unlock(self, thread: str) -> None: ...
+    def unlock(self, threads: list[str]) -> None: ...
 
     @abstractmethod
     def close(self) -> None: ...
 
 
-class Database:
+Operation = Literal["write", "lock", "load", "delete", "unlock", "close"]
+Holder = tuple[str, object]
+"""A thread, and a token of the run that wants it."""
+
+
+class Connection:
+    """Does at once all the operations of one kind that are waiting."""
+
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.users = 0
-        self.thread = ThreadPoolExecutor(1, thread_name_prefix="planloom-journal")
-        self._lock = threading.Lock()
-        self._queue: list[tuple[list[Row], Future[list[Row]]]] = []
+        self.batches: Batches[tuple[Operation, Any], Any] = Batches(self._perform)
+        self._holders: dict[str, object] = {}
 
-    async def call(self, work: Callable[..., T], *args: Any) -> T:
-        """Once asked for, the work is done even if the caller is cancelled."""
+    def _perform(self, batch: list[tuple[Operation, Any]]) -> list[Any]:
+        backend = self.backend
+        # In this order, so that a run's lock outlasts whatever it asked for before.
+        operations: dict[Operation, Callable[[list[Any]], Sequence[Any]]] = {
+            "write": self._write,
+            "lock": self._lock,
+            "load": backend.load,
+            "delete": lambda threads: list(map(backend.delete, threads)),
+            "unlock": self._unlock,
+            "close": lambda _: [backend.close()],
+        }
+        replies: dict[int, Any] = {}
+        for name, perform in operations.items():
+            if asked := {at: given for at, (wanted, given) in enumerate(batch) if wanted == name}:
+                try:
+                    with backend.errors():
+                        replies.update(zip(asked, perform(list(asked.values())), strict=True))
+                except Exception as error:
+                    replies.update(dict.fromkeys(asked, error))
+        return [replies[at] for at in range(len(batch))]
 
-        def run() -> T:
-            with self.backend.errors():
-                return work(*args)
+    def _write(self, writes: list[list[Row]]) -> list[list[Row]]:
+        refused = {id(row) for row in self.backend.write([row for rows in writes for row in rows])}
+        return [[row for row in rows if id(row) in refused] for rows in writes]
 
-        return await asyncio.shield(asyncio.wrap_future(self.thread.submit(run)))
+    def _lock(self, wanted: list[Holder]) -> list[bool]:
+        free = {thread: run for thread, run in reversed(wanted) if thread not in self._holders}
+        for thread, taken in zip(free, self.backend.lock(list(free)), strict=True):
+            if taken:
+                self._holders[thread] = free[thread]
+        return [self._holders.get(thread) is run for thread, run in wanted]
+
+    def _unlock(self, done: list[Holder]) -> list[None]:
+        if held := [thread for thread, run in done if self._holders.get(thread) is run]:
+            for thread in held:
+                del self._holders[thread]
+            self.backend.unlock(held)
+        return [None] * len(done)
+
+    async def ask(self, operation: Operation, given: Any = None) -> Any:
+        return await asyncio.wrap_future(self.batches.submit((operation, given)))
+
+
+@dataclass(frozen=True)
+class Database:
+    """One run's use of the shared connection."""
+
+    connection: Connection
+    serde: SerializerProtocol | None = None
+    """Encrypts the records."""
+    run_id: str | None = None
+    """The run's id on LangGraph's server."""
+
+    async def load(self, thread: str, scope: str) -> dict[str, str]:
+        return dict(await self.connection.ask("load", (thread, scope)))
+
+    def write(self, rows: list[Row]) -> Future[list[Row]]:
+        """Commit the rows together. The result is those whose claim was refused."""
+        return self.connection.batches.submit(("write", rows))
+
+    async def delete(self, thread: str) -> None:
+        await self.connection.ask("delete", thread)
 
     @contextlib.asynccontextmanager
     async def holding(self, thread: str) -> AsyncIterator[None]:
-        held = False
-
-        def take() -> None:
-            nonlocal held
-            held = self.backend.lock(thread)
-
-        def release() -> None:
-            if held:
-                self.backend.unlock(thread)
-
+        holder = (thread, object())
         try:
-            await self.call(take)
-            if not held:
+            if not await self.connection.ask("lock", holder):
                 raise busy(thread)
             yield
         finally:
-            await self.call(release)
-
-    def write(self, rows: list[Row]) -> Future[list[Row]]:
-        """Rows that arrive while a commit is under way share the next one."""
-        future: Future[list[Row]] = Future()
-        future.set_running_or_notify_cancel()
-        with self._lock:
-            self._queue.append((rows, future))
-            if len(self._queue) == 1:
-                self.thread.submit(self._commit)
-        return future
-
-    def _commit(self) -> None:
-        with self._lock:
-            batch, self._queue = self._queue, []
-        try:
-            with self.backend.errors():
-                refused = self.backend.write([row for rows, _ in batch for row in rows])
-        except Exception as error:
-            for _, future in batch:
-                future.set_exception(error)
-            return
-        for rows, future in batch:
-            future.set_result([row for row in refused if any(row is own for own in rows)])
+            await self.connection.ask("unlock", holder)
 
 
-_open: dict[str, Database] = {}
+_open: dict[tuple[int, str], Connection] = {}
+"""By process. A child leaves its parent's entries alone: freeing one would release its locks."""
 _registry = threading.RLock()
 
+
+def _renew_registry_lock() -> None:
+    global _registry
+    _registry = threading.RLock()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_open.clear)
+    os.register_at_fork(after_in_child=_renew_registry_lock)
 
 
 @contextlib.asynccontextmanager
-async def connect(backend: Backend) -> AsyncIterator[Database]:
+async def connect(
+    backend: Backend, serde: SerializerProtocol | None = None, run_id: str | None = None
+) -> AsyncIterator[Database]:
     """The connection closes with its last user, so nothing outlives the runs."""
+    key = (os.getpid(), backend.location)
     with _registry:
-        database = _open.get(backend.location) or Database(backend)
-        _open[backend.location] = database
-        database.users += 1
+        if key not in _open or _open[key].backend.lost:
+            _open[key] = Connection(backend)
+        connection = _open[key]
+        connection.users += 1
     try:
-        yield database
-    except StorageError:
-        _forget(database)  # its connection may be broken, so new runs get another
-        raise
+        yield Database(connection, encrypting(serde), run_id)
     finally:
         with _registry:
-            database.users -= 1
-            if last := not database.users:
-                _forget(database)
+            connection.users -= 1
+            if (last := not connection.users) and _open.get(key) is connection:
+                del _open[key]
         if last:
             try:
-                await database.call(database.backend.close)
+                await connection.ask("close")
             finally:
-                database.thread.shutdown(wait=False)
-
-
-def _forget(database: Database) -> None:
-    with _registry:
-        if _open.get(database.backend.location) is database:
-            del _open[database.backend.location]
+                connection.batches.threads.shutdown(wait=False)

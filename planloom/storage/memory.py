@@ -5,6 +5,13 @@ from typing import Any
 
 from planloom.storage.database import Backend, Row
 
+Scopes = dict[str, dict[str, tuple[int, str]]]
+"""The claim and value of each key of each scope."""
+
+
+def _blob_key(thread: str) -> tuple[str, str, str, int]:
+    return (thread, "planloom", "journal", 0)
+
 
 class MemoryBackend(Backend):
     """Records go among the saver's blobs, so that deleting a thread deletes them too."""
@@ -14,35 +21,41 @@ class MemoryBackend(Backend):
         self._blobs = blobs
         self._held: set[str] = set()
 
-    def _scopes(self, thread: str) -> dict[str, dict[str, str]]:
-        blob = self._blobs.setdefault((thread, "planloom", "journal", 0), ("journal", {}))
-        scopes: dict[str, dict[str, str]] = blob[1]
-        return scopes
+    def _records(self, thread: str, scope: str) -> dict[str, tuple[int, str]]:
+        scopes: Scopes = self._blobs.setdefault(_blob_key(thread), ("journal", {}))[1]
+        return scopes.setdefault(scope, {})
 
     def errors(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
 
-    def load(self, thread: str, scope: str) -> list[tuple[str, str]]:
-        return list(self._scopes(thread).get(scope, {}).items())
+    def load(self, scopes: list[tuple[str, str]]) -> list[list[tuple[str, str]]]:
+        return [[(key, row[1]) for key, row in self._records(*each).items()] for each in scopes]
 
     def write(self, rows: list[Row]) -> list[Row]:
-        for thread, scope, key, _, value in rows:
-            self._scopes(thread).setdefault(scope, {})[key] = value
-        return []
+        refused = []
+        for row in rows:
+            thread, scope, key, claim, value = row
+            records = self._records(thread, scope)
+            granted = records.get(key, (0, ""))[0]
+            if 0 < claim <= granted:
+                refused.append(row)
+            else:
+                records[key] = (claim or granted, value)
+        return refused
 
     def delete(self, thread: str) -> None:
-        self._blobs.pop((thread, "planloom", "journal", 0), None)
+        self._blobs.pop(_blob_key(thread), None)
 
-    def lock(self, thread: str) -> bool:
-        free = thread not in self._held
-        self._held.add(thread)
+    def lock(self, threads: list[str]) -> list[bool]:
+        free = [thread not in self._held for thread in threads]
+        self._held.update(threads)
         return free
 
     def is_locked(self, thread: str) -> bool:
         return thread in self._held
 
-    def unlock(self, thread: str) -> None:
-        self._held.remove(thread)
+    def unlock(self, threads: list[str]) -> None:
+        self._held.difference_update(threads)
 
     def close(self) -> None:
         """There is no connection."""

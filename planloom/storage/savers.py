@@ -1,70 +1,42 @@
 """Opening checkpointers, and finding the database in which each keeps its journal."""
 
 import asyncio
-import functools
 import os
 import re
 import weakref
-from collections.abc import AsyncIterator, Callable, Coroutine
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 from planloom.errors import UsageError
 from planloom.storage import sqlite
-from planloom.storage.database import Backend, damaged
+from planloom.storage.adapters import Saver, is_postgres, with_async
+from planloom.storage.database import Backend
 from planloom.storage.memory import MemoryBackend
+from planloom.storage.sqlite_journal import SqliteBackend
 
-Saver = BaseCheckpointSaver[Any]
+__all__ = [
+    "Location",
+    "Saver",
+    "backend_at",
+    "backend_of",
+    "is_postgres",
+    "is_url",
+    "open_saver",
+    "require_journal",
+    "with_async",
+]
+
 Location = str | os.PathLike[str]
 _DEV_JOURNAL = Path(".langgraph_api", "planloom.db")
 _NO_PATH = re.compile(r"://|(^|\s)(host|dbname|password)=")
 _sqlite_journals: weakref.WeakKeyDictionary[object, str | dict[Any, Any]]
 _sqlite_journals = weakref.WeakKeyDictionary()
 """A SQLite saver's file, or its records if it has none. By its lock, which its copies share."""
-
-
-def _threaded(name: str) -> Callable[..., Coroutine[Any, Any, Any]]:
-    async def method(self: Saver, *args: Any, **kwargs: Any) -> Any:
-        return await asyncio.to_thread(getattr(self, name), *args, **kwargs)
-
-    return method
-
-
-async def _alist(self: Saver, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-    for each in await asyncio.to_thread(lambda: list(self.list(*args, **kwargs))):
-        yield each
-
-
-@functools.cache
-def _threaded_class(base: type[Any]) -> type[Any]:
-    names = ("get_tuple", "put", "put_writes", "delete_thread", "get_delta_channel_history")
-    methods = {f"a{name}": _threaded(name) for name in names}
-    return type(base.__name__, (base,), {**methods, "alist": _alist})
-
-
-def with_async(saver: Saver) -> Saver:
-    """The saver itself, or a twin of a sync-only one that serves async callers too."""
-    if type(saver).aget_tuple not in (BaseCheckpointSaver.aget_tuple, SqliteSaver.aget_tuple):
-        return saver
-    base: Any = type(saver)
-    twin: Saver = object.__new__(_threaded_class(base))
-    twin.__dict__ = saver.__dict__
-    return twin
-
-
-async def load_checkpoint(saver: Saver, config: RunnableConfig) -> CheckpointTuple | None:
-    try:
-        return await saver.aget_tuple(config)
-    except ValueError as error:  # what the decoders raise
-        thread = config["configurable"]["thread_id"]
-        raise damaged(thread, f"a checkpoint cannot be read: {error}") from error
 
 
 def is_url(location: Location) -> bool:
@@ -92,8 +64,6 @@ def open_saver(location: Location) -> Saver:
     raw = (
         _postgres().open_saver(location) if is_url(location) else sqlite.open_saver(_path(location))
     )
-    # LangGraph may go on with a shallow copy of the saver, which has the same lock.
-    weakref.finalize(raw.lock, raw.conn.close)
     return with_async(raw)
 
 
@@ -101,11 +71,7 @@ def backend_at(location: Location) -> Backend:
     if is_url(location):
         backend: Backend = _postgres().PostgresBackend(location)
         return backend
-    return sqlite.SqliteBackend(_path(location))
-
-
-def is_postgres(saver: object) -> bool:
-    return any(base.__name__ == "BasePostgresSaver" for base in type(saver).__mro__)
+    return SqliteBackend(_path(location))
 
 
 def require_journal(saver: object) -> None:
@@ -135,7 +101,7 @@ async def backend_of(saver: Any) -> Backend:
     if saver.lock not in _sqlite_journals:
         _sqlite_journals.setdefault(saver.lock, await _sqlite_file(saver) or {})
     found = _sqlite_journals[saver.lock]
-    return sqlite.SqliteBackend(Path(found)) if isinstance(found, str) else MemoryBackend(found)
+    return SqliteBackend(Path(found)) if isinstance(found, str) else MemoryBackend(found)
 
 
 async def _sqlite_file(saver: SqliteSaver | AsyncSqliteSaver) -> str:

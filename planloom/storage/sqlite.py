@@ -1,38 +1,24 @@
-"""The journal and the checkpointer in a SQLite file."""
+"""Connections to a SQLite file, and the checkpointer in it."""
 
 import contextlib
 import errno
-import hashlib
+import functools
+import os
 import sqlite3
-from collections.abc import Iterator
-from functools import cached_property
+import threading
+import weakref
+from collections.abc import Generator, Iterator
 from pathlib import Path
+from typing import Any
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock, FileLock
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from planloom.errors import StorageError
-from planloom.storage.database import DELETE, FORMAT, SELECT, UPSERT, Backend, Row, check_format
 
 _BUSY_SECONDS = 30
-_ONE_STATEMENT = 100
-_TABLES = f"""
-    BEGIN IMMEDIATE;
-    CREATE TABLE IF NOT EXISTS planloom_format (version INTEGER PRIMARY KEY);
-    INSERT OR IGNORE INTO planloom_format VALUES ({FORMAT});
-    CREATE TABLE IF NOT EXISTS planloom_journal (
-        thread_id TEXT NOT NULL, scope TEXT NOT NULL, key TEXT NOT NULL,
-        claim INTEGER NOT NULL, value TEXT NOT NULL,
-        PRIMARY KEY (thread_id, scope, key)
-    );
-    COMMIT;
-"""
-# A trigger, so that the journal goes with its thread whichever saver object deletes it.
-_TRIGGER = """
-    CREATE TRIGGER IF NOT EXISTS planloom_delete AFTER DELETE ON checkpoints
-    WHEN NOT EXISTS (SELECT 1 FROM checkpoints WHERE thread_id = OLD.thread_id)
-    BEGIN DELETE FROM planloom_journal WHERE thread_id = OLD.thread_id; END
-"""
+# Older versions may corrupt a file if one connection commits while another checkpoints its WAL.
+_WAL_RACE = sqlite3.sqlite_version_info < (3, 51, 3)
 _REMEDIES = {
     "SQLITE_FULL": "free some disk space, then resume",
     "SQLITE_IOERR": "check the disk and its free space, then resume",
@@ -54,7 +40,7 @@ def errors(path: Path | str, also: type[Exception] = OSError) -> Iterator[None]:
         raise StorageError(f"Cannot use the database {path} ({error}): {remedy}.") from error
 
 
-def _connect(path: Path) -> sqlite3.Connection:
+def connect(path: Path) -> sqlite3.Connection:
     with errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         if (
@@ -70,106 +56,119 @@ def _connect(path: Path) -> sqlite3.Connection:
             with alone(path):
                 connection.execute("PRAGMA journal_mode=WAL")
     connection.execute("PRAGMA synchronous=FULL")
+    connection.execute("PRAGMA fullfsync=ON")  # on macOS a plain fsync leaves data in the drive
     return connection
 
 
-def _upsert(count: int) -> str:
-    row = "(?, ?, ?, ?, ?)"
-    return UPSERT.replace(row, ",".join([row] * count))
-
-
 @contextlib.contextmanager
-def alone(path: Path) -> Iterator[None]:
+def alone(path: Path, purpose: str = "lock") -> Iterator[None]:
     """Let one process at a time do something brief to this database."""
-    lock = FileLock(f"{path.resolve()}-lock")
-    lock.acquire(_BUSY_SECONDS)
+    lock = FileLock(f"{path.resolve()}-{purpose}")
+    with errors(path):
+        lock.acquire(_BUSY_SECONDS, poll_interval=0.002)
     try:
         yield
     finally:
-        _release(lock)
+        release(lock)
 
 
-def _release(lock: BaseFileLock) -> None:
+def writing(path: Path) -> contextlib.AbstractContextManager[None]:
+    return alone(path, "lock-write") if _WAL_RACE else contextlib.nullcontext()
+
+
+def release(lock: BaseFileLock) -> None:
     # Safe while it is held: filelock gives up a lock that it wins on a file already unlinked.
     with contextlib.suppress(OSError):  # Windows keeps a file that is open
         Path(lock.lock_file).unlink()
     lock.release()
 
 
-def open_saver(path: Path) -> SqliteSaver:
-    with errors(path):
-        saver = SqliteSaver(_connect(path))
-        saver.setup()
-    return saver
+class Handle:
+    """A connection that is closed before a fork, and opens again when it is next used.
 
+    A child that inherits one believes that it has the file locked, even on a new connection.
+    """
 
-class SqliteBackend(Backend):
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.location = str(path)
-        self._locks: dict[str, BaseFileLock] = {}
+        self.lock = threading.RLock()
+        self._open: list[sqlite3.Connection] = []
+        self.close = functools.partial(_close, self._open)
+        weakref.finalize(self, self.close)
+        with _handles_lock:
+            _handles.add(self)
 
-    def errors(self) -> contextlib.AbstractContextManager[None]:
-        # A whole run is inside this, and an OSError of the run's is no fault of the database.
-        return errors(self.path, sqlite3.Error)
+    @property
+    def connection(self) -> sqlite3.Connection:
+        with self.lock:
+            if not self._open:
+                self._open.append(connect(self.path))
+            return self._open[0]
 
-    @cached_property
-    def _db(self) -> sqlite3.Connection:
-        db = _connect(self.path)
-        db.isolation_level = None
-        present = {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
-        if "planloom_format" not in present:
-            db.executescript(_TABLES)
-        (version,) = db.execute("SELECT max(version) FROM planloom_format").fetchone()
-        check_format(version, f"The database {self.path}")
-        if "checkpoints" in present and "planloom_delete" not in present:
-            db.execute(_TRIGGER)
-        return db
 
-    def load(self, thread: str, scope: str) -> list[tuple[str, str]]:
-        return self._db.execute(SELECT, (thread, scope)).fetchall()
+def _close(connections: list[sqlite3.Connection]) -> None:
+    while connections:
+        connections.pop().close()
 
-    def write(self, rows: list[Row]) -> list[Row]:
-        if 0 < len(rows) <= _ONE_STATEMENT and not any(row[3] for row in rows):
-            # Each statement waits its turn for the GIL behind a busy event loop, so use one.
-            self._db.execute(_upsert(len(rows)), [value for row in rows for value in row])
-            return []
-        with self._db as db:
-            db.execute("BEGIN IMMEDIATE")
-            return [row for row in rows if not db.execute(UPSERT, row).rowcount]
 
-    def delete(self, thread: str) -> None:
-        self._db.execute(DELETE, (thread,))
+_handles: weakref.WeakSet[Handle] = weakref.WeakSet()
+_handles_lock = threading.RLock()
+_forking = contextlib.ExitStack()
 
-    def lock(self, thread: str) -> bool:
-        self._db.execute("SELECT 1")  # a database that can't be used is reported as such, first
-        with errors(self.path):
-            if not (lock := self._take(thread)):
-                with alone(self.path):  # its holder may have been `is_locked`, which has now ended
-                    lock = self._take(thread)
-        if lock:
-            self._locks[thread] = lock
-        return bool(lock)
 
-    def is_locked(self, thread: str) -> bool:
-        # A file lock can be tested only by taking it.
-        with errors(self.path), alone(self.path):
-            if lock := self._take(thread):
-                _release(lock)
-        return not lock
+def _before_fork() -> None:
+    _handles_lock.acquire()
+    for handle in list(_handles):
+        _forking.enter_context(handle.lock)
+        handle.close()
 
-    def _take(self, thread: str) -> BaseFileLock | None:
-        name = hashlib.sha256(thread.encode()).hexdigest()[:20]
-        lock = FileLock(f"{self.path.resolve()}-lock-{name}", thread_local=False)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            return None
-        return lock
 
-    def unlock(self, thread: str) -> None:
-        _release(self._locks.pop(thread))
+def _after_fork() -> None:
+    _forking.close()
+    _handles_lock.release()
 
-    def close(self) -> None:
-        if "_db" in vars(self):
-            self._db.close()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+    )
+
+
+class FileSaver(SqliteSaver):
+    """The checkpointer for a path. It opens its connection again after a fork."""
+
+    reconnects = True
+
+    def __init__(self, path: Path) -> None:
+        self._handle = Handle(path)
+        super().__init__(self.conn)
+
+    @property
+    def conn(self) -> sqlite3.Connection:
+        return self._handle.connection
+
+    @conn.setter
+    def conn(self, _: Any) -> None:
+        """The base class sets it."""
+
+    @contextlib.contextmanager
+    def cursor(self, transaction: bool = True) -> Generator[sqlite3.Cursor, None, None]:
+        with (
+            self._handle.lock,
+            writing(self._handle.path) if transaction else contextlib.nullcontext(),
+            super().cursor(transaction) as cursor,
+        ):
+            yield cursor
+
+    def delete_checkpoints(self, thread: str, ids: list[str]) -> None:
+        with errors(self._handle.path), self.cursor() as cursor:
+            for table in ("writes", "checkpoints"):
+                query = f"DELETE FROM {table} WHERE thread_id = ? AND checkpoint_id = ?"
+                cursor.executemany(query, [(thread, id) for id in ids])
+
+
+def open_saver(path: Path) -> FileSaver:
+    with errors(path):
+        saver = FileSaver(path)
+        saver.setup()
+    return saver

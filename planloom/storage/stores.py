@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import sqlite3
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -14,6 +13,12 @@ from planloom.storage.savers import is_url
 
 
 class _SqliteStore(SqliteStore):
+    path: Path
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        with sqlite.writing(self.path):
+            return super().batch(ops)
+
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         return await asyncio.to_thread(self.batch, ops)
 
@@ -32,11 +37,11 @@ def open_store(location: str) -> Iterator[BaseStore]:
                 store.setup()
             yield store
         return
-    connection = sqlite3.connect(
-        location, timeout=30, check_same_thread=False, isolation_level=None
-    )
+    connection = sqlite.connect(Path(location))
+    connection.isolation_level = None
     with contextlib.closing(connection):
         local = _SqliteStore(connection)
+        local.path = Path(location)
         # Its migrations fail when two processes run them at once.
         with sqlite.errors(location), sqlite.alone(Path(location)):
             local.setup()

@@ -74,7 +74,7 @@ def set_up(url: str) -> None:
     if not is_url(url):
         raise UsageError("Workers need PostgreSQL: give the database as a postgresql:// URL.")
     with contextlib.closing(postgres.PostgresBackend(url)) as journal, postgres.errors():
-        journal.load("", "")  # creates its tables, and checks their format
+        journal.load([("", "")])  # creates its tables, and checks their format
     with postgres.setting_up(url), psycopg.connect(url) as db:
         if db.execute("SELECT to_regclass('procrastinate_jobs') IS NULL").fetchall()[0][0]:
             db.execute(SchemaManager.get_schema())

@@ -1,22 +1,26 @@
 """Handing goals, plans and answers to workers, and seeing how each job ends."""
 
-import json
 import time
 import uuid
 from collections.abc import Mapping
 from typing import Any, Self
 
+from langgraph.checkpoint.serde.base import SerializerProtocol
 from procrastinate import App, SyncPsycopgConnector
 
 from planloom.errors import UsageError
 from planloom.plan.schema import Plan
-from planloom.plan.values import dumps, plain
+from planloom.plan.values import dumps, loads, plain
 from planloom.settings import Settings, read
 from planloom.storage import postgres
+from planloom.storage.database import MARK_FORMAT
+from planloom.storage.encryption import decrypt, encrypt, encrypting
 from planloom.storage.journal import Record
 from planloom.workers.jobs import DELETED, QUEUE, TASK, Job, Request, errors, set_up
 
-_INSERT = "INSERT INTO planloom_journal VALUES (%s, %s, 'request', 0, %s)"
+_INSERT = f"""
+    WITH marked AS ({MARK_FORMAT}) INSERT INTO planloom_journal VALUES (%s, %s, 'request', 0, %s)
+"""
 _SELECT = """
     SELECT status, args->>'thread' AS thread, (
         SELECT value FROM planloom_journal
@@ -26,10 +30,16 @@ _SELECT = """
 
 
 class Queue:
-    """The submitting side. Its methods block, and any number of threads may share it."""
+    """The submitting side. Its methods block, and any number of threads may share it.
 
-    def __init__(self, url: str, name: str = QUEUE) -> None:
+    If the workers' checkpointer encrypts, pass its serializer as `serde`.
+    """
+
+    def __init__(
+        self, url: str, name: str = QUEUE, *, serde: SerializerProtocol | None = None
+    ) -> None:
         set_up(url)
+        self._serde = encrypting(serde)
         self._name, self._pool = name, postgres.open_pool(url)
         self._app = App(connector=SyncPsycopgConnector()).open(self._pool)
 
@@ -106,7 +116,7 @@ class Queue:
             raise UsageError(f"The job cannot be stored: {error}.") from None
         scope = f"job/{uuid.uuid4().hex}"
         with errors(), self._pool.connection() as db, db.transaction():
-            db.execute(_INSERT, (thread, scope, record))
+            db.execute(_INSERT, (thread, scope, encrypt(self._serde, record)))
             task = self._app.configure_task(
                 TASK, queue=request["queue"], lock=f"planloom/{thread}", connection=db
             )
@@ -118,7 +128,8 @@ class Queue:
             row = db.execute(_SELECT, (key, job, TASK)).fetchone()
         if row is None:
             raise UsageError(f"There is no job {job}: check its number and the database.")
-        return row["status"], row["thread"], row["value"] and json.loads(row["value"])
+        thread, stored = row["thread"], row["value"]
+        return row["status"], thread, stored and loads(decrypt(self._serde, stored, thread))
 
     def _request(self, job: int) -> Request:
         request: Any = self._record(job, "request")[2]

@@ -30,11 +30,15 @@ class Runner:
 
     async def run(self, job: int, thread: str, scope: str) -> None:
         """Return once the job's end is on record. An exception puts the job back in the queue."""
+        serde = getattr(self.graph.checkpointer, "serde", None)
         # A worker that was taken for dead may be alive. Only one at a time decides how to start.
-        async with connect(backend_at(self.url)) as db, db.holding(f"{thread}, as a job,"):
-            records = Journal(db, thread, scope)
-            await records.load()
-            if records.get("request") and not records.get("end"):
+        async with connect(backend_at(self.url), serde) as db, db.holding(f"{thread}, as a job,"):
+            stored = await db.load(thread, scope)
+            if "request" in stored and "end" not in stored:
+                records = Journal(db, thread, scope)
+                await records.load()
+                if db.serde:  # its submitter may have had no key
+                    records.note("request", records["request"])
                 end = await self._try(records, thread)
                 await records.put("end", end)
                 log.info("Job %s of thread %s: %s", job, thread, end.get("error") or end["status"])

@@ -136,13 +136,13 @@ def test_a_newer_format_is_refused(stage, database):
     graph = stage.agent(interrupt_on={"pay": True})
     graph.invoke(GATED, CONFIG)
     turn = graph.checkpointer.get(CONFIG)["channel_values"]["turn"]
-    graph.update_state(CONFIG, {"turn": turn | {"format": 2}})
-    with pytest.raises(StorageError, match=r"Thread t has format 2.*upgrade Planloom"):
+    graph.update_state(CONFIG, {"turn": turn | {"format": 3}})
+    with pytest.raises(StorageError, match=r"Thread t has format 3.*upgrade Planloom"):
         graph.invoke(Command(resume="yes"), CONFIG)
     connect = psycopg.connect if "://" in database else sqlite3.connect
     with contextlib.closing(connect(database)) as db, db:
-        db.execute("INSERT INTO planloom_format VALUES (2)")
-    with pytest.raises(StorageError, match=r"database.* has format 2.*upgrade Planloom"):
+        db.execute("INSERT INTO planloom_format VALUES (3)")
+    with pytest.raises(StorageError, match=r"database.* has format 3.*upgrade Planloom"):
         graph.invoke(GATED, {"configurable": {"thread_id": "new"}})
     assert not stage.count("call")
 
