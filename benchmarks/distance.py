@@ -31,18 +31,17 @@ def pay(order: str) -> str:
     return "paid"
 
 
-def proxy(host, port, delay, ports, replies):
-    async def forward(reader, writer, counted):
+def proxy(host, port, delay, ports):
+    async def forward(reader, writer):
         later = asyncio.get_running_loop().call_later
         with contextlib.suppress(ConnectionError):
             while data := await reader.read(1 << 20):
-                replies.value += counted
                 later(delay / 2, writer.write, data)
         later(delay, writer.close)
 
     async def relay(reader, writer):
         far_reader, far_writer = await asyncio.open_connection(host, port)
-        await asyncio.gather(forward(reader, far_writer, 0), forward(far_reader, writer, 1))
+        await asyncio.gather(forward(reader, far_writer), forward(far_reader, writer))
 
     async def serve():
         server = await asyncio.start_server(relay, "127.0.0.1", 0)
@@ -54,15 +53,12 @@ def proxy(host, port, delay, ports, replies):
 
 @contextlib.contextmanager
 def distant(url, delay):
-    """The same database, `delay` seconds away, and a count of the packets that it has sent."""
-    parts, ports, replies = urlsplit(url), PROCESSES.Queue(), PROCESSES.RawValue("q")
-    process = spawn(proxy, parts.hostname, parts.port or 5432, delay, ports, replies)
+    """The same database, `delay` seconds away."""
+    parts, ports = urlsplit(url), PROCESSES.Queue()
+    process = spawn(proxy, parts.hostname, parts.port or 5432, delay, ports)
     try:
         user, at, _ = parts.netloc.rpartition("@")
-        yield (
-            parts._replace(netloc=f"{user}{at}127.0.0.1:{ports.get(timeout=60)}").geturl(),
-            replies,
-        )
+        yield parts._replace(netloc=f"{user}{at}127.0.0.1:{ports.get(timeout=60)}").geturl()
     finally:
         process.kill()
         process.join()
@@ -117,7 +113,7 @@ def main():
     given = parser.parse_args()
     with (
         scratch_database(given.postgres) as near,
-        distant(near, given.milliseconds / 1000) as (url, _),
+        distant(near, given.milliseconds / 1000) as url,
     ):
         head = ["Checkpointer", "One run", f"{given.runs} at once", "Ratio", "Their CPU time"]
         show(head, (asyncio.run(measure(name, url, given.runs)) for name in SAVERS))

@@ -29,28 +29,38 @@ def background_loop() -> asyncio.AbstractEventLoop:
 
 def _run(loop: asyncio.AbstractEventLoop) -> None:
     if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("threading"):
-        _confine_to_greenlet(loop)
-        with contextlib.suppress(sys.modules["greenlet"].GreenletExit):
-            loop.run_forever()
+        _run_in_greenlet(loop)
     else:
         loop.run_forever()
 
 
-def _confine_to_greenlet(loop: asyncio.AbstractEventLoop) -> None:
+def _run_in_greenlet(loop: asyncio.AbstractEventLoop) -> None:
     """Under gevent all "threads" share a real one, and each would take this loop for its own."""
     greenlet, gevent = sys.modules["greenlet"], sys.modules["gevent"]
     own, process = greenlet.getcurrent(), os.getpid()
+    hidden: Any = (None, (None, None))
+
+    def swap() -> None:
+        """Exchange what asyncio keeps for each real thread."""
+        nonlocal hidden
+        (running, hooks), hidden = hidden, (asyncio._get_running_loop(), sys.get_asyncgen_hooks())
+        asyncio._set_running_loop(running)
+        sys.set_asyncgen_hooks(*hooks)
 
     def on_switch(event: str, pair: tuple[Any, Any]) -> None:
         leaving, entering = (each is own or each.parent is own for each in pair)
         if leaving != entering and os.getpid() == process:
-            asyncio._set_running_loop(loop if entering else None)
+            swap()
         if earlier:
             earlier(event, pair)
 
+    swap()
     earlier = greenlet.settrace(on_switch)
     # A greenlet survives a fork, and would take the wake-ups that are meant for the parent's loop.
     os.register_at_fork(after_in_child=lambda: gevent.kill(own))
+    with contextlib.suppress(greenlet.GreenletExit):
+        loop.run_forever()
+    threading.Event().wait()  # the child has no record of this thread, so it could not end
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,17 +1,21 @@
 """`langgraph dev`, started on this project's langgraph.json and driven through its SDK."""
 
 import contextlib
+import json
 import os
-import shutil
+import re
 import signal
 import socket
 import subprocess
 import sys
 import time
+import uuid
 from pathlib import Path
 
 import httpx
 import pytest
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 from planloom.graphs.wiring import EDGES
 from tests.cli.jobs import PAY
@@ -27,6 +31,27 @@ OFFLINE = {
 }
 
 
+STUDIO, CHAT, OTHER = "https://smith.langchain.com", "http://localhost:3000", "http://other.example"
+ROOT = Path(__file__).parents[1]
+
+LOOK = """
+from planloom import read_only
+
+def look(order: int) -> int:
+    'Look an order up.'
+    pathlib.Path('looked.txt').write_text('yes')
+    while pathlib.Path('hold').exists():
+        time.sleep(0.02)
+    return order
+
+tools = [pay, read_only(look)]
+"""
+
+
+def say(text):
+    return {"messages": [("user", text)]}
+
+
 class Server:
     def __init__(self, folder, model):
         self.folder, self.model = folder, model
@@ -35,7 +60,7 @@ class Server:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         env = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
-        env |= OFFLINE | {"OPENAI_BASE_URL": self.model.url, "PLANLOOM_TOOLS": "shop:pay"}
+        env |= OFFLINE | {"OPENAI_BASE_URL": self.model.url, "PLANLOOM_TOOLS": "shop:tools"}
         command = [Path(sys.executable).with_name("langgraph"), "dev", "--port", str(port)]
         with (self.folder / "server.log").open("a") as log:
             self.process = subprocess.Popen(
@@ -69,8 +94,10 @@ class Server:
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
-    shutil.copy(Path(__file__).parents[1] / "langgraph.json", folder)
-    (folder / "shop.py").write_text(PAY)
+    config = json.loads((ROOT / "langgraph.json").read_text())
+    config["http"]["cors"]["allow_origins"].append(CHAT)
+    (folder / "langgraph.json").write_text(json.dumps(config))
+    (folder / "shop.py").write_text(PAY + LOOK)
     with Endpoint() as model:
         started = Server(folder, model)
         try:
@@ -91,12 +118,79 @@ def test_studio_gets_a_chat_input_a_settings_form_and_every_edge(server):
     assert {(edge["source"], edge["target"]) for edge in drawn} == wired
 
 
-def test_only_studio_may_call_it_from_a_browser(server):
+def test_the_docs_give_users_the_same_guard_and_storage():
+    ours = json.loads((ROOT / "langgraph.json").read_text())
+    shown = json.loads(
+        re.search(r"```json\n(.*?)```", (ROOT / "docs/studio.md").read_text(), re.S)[1]
+    )
+    assert shown | {"graphs": None} == ours | {"graphs": None}
+
+
+def test_only_listed_origins_may_read_its_replies(server):
     def allowed(origin):
         headers = {"Origin": origin, "Access-Control-Request-Method": "POST"}
         return httpx.options(f"{server.url}/threads", headers=headers).is_success
 
     assert allowed("https://smith.langchain.com") and not allowed("https://example.com")
+
+
+@pytest.mark.parametrize(
+    ("headers", "allowed"),
+    [
+        ({}, True),
+        ({"Origin": STUDIO, "Sec-Fetch-Site": "cross-site"}, True),
+        ({"Origin": CHAT}, True),
+        ({"Referer": f"{STUDIO}/studio", "Sec-Fetch-Site": "cross-site"}, True),
+        ({"Origin": "http://localhost:2024", "Host": "localhost:2024"}, True),
+        ({"Host": "[::1]:2024"}, True),
+        ({"Origin": OTHER}, False),
+        ({"Origin": OTHER, "Content-Type": "application/x-www-form-urlencoded"}, False),
+        ({"Origin": "null"}, False),
+        ({"Origin": f"{STUDIO}.other.example"}, False),
+        ({"Origin": "http://localhost:1"}, False),
+        ({"Sec-Fetch-Site": "cross-site"}, False),
+        ({"Host": "other.example:2024"}, False),
+        ({"Host": "other.example", "Origin": OTHER, "Sec-Fetch-Site": "same-origin"}, False),
+    ],
+)
+def test_a_page_of_another_origin_can_do_nothing(server, headers, allowed):
+    thread, plain = str(uuid.uuid4()), {"Content-Type": "text/plain"} | headers
+    body = json.dumps({"thread_id": thread})
+    reply = httpx.post(f"{server.url}/threads", headers=plain, content=body)
+    assert reply.status_code == (200 if allowed else 403)
+    assert httpx.get(f"{server.url}/threads/{thread}").is_success == allowed
+    assert httpx.get(f"{server.url}/info", headers=headers).is_success == allowed
+
+
+def test_a_page_of_another_origin_gets_no_websocket(server):
+    thread = server.client.threads.create()["thread_id"]
+    url = f"{server.url.replace('http', 'ws')}/threads/{thread}/stream/events"
+    with connect(url, origin=STUDIO, proxy=None) as opened:
+        assert opened.response.status_code == 101
+    with pytest.raises(InvalidStatus, match="403"), connect(url, origin=OTHER, proxy=None):
+        pass
+
+
+def test_a_rollback_forgets_a_run_that_only_read_and_keeps_one_that_wrote(server):
+    runs, hold = server.client.runs, server.folder / "hold"
+
+    def messages_after_rollback(tool, started):
+        thread = server.client.threads.create()["thread_id"]
+        server.model.replies += [{"steps": [{"tool": tool, "args": {"order": 2}}]}, "Hello."]
+        runs.create(thread, "agent", input=say("First"))
+        server.wait_until(lambda: (server.folder / started).read_text())
+        state = runs.wait(thread, "agent", input=say("Second"), multitask_strategy="rollback")
+        server.model.replies.clear()
+        return [each["content"] for each in state["messages"] if each["type"] == "human"], state
+
+    hold.touch()
+    try:
+        assert messages_after_rollback("look", "looked.txt")[0] == ["Second"]
+        said, state = messages_after_rollback("pay", "paid.txt")
+    finally:
+        hold.unlink()
+    assert said == ["First", "Second"]
+    assert "in_doubt" in json.dumps([state.get("outcome"), state.get("__interrupt__")])
 
 
 def test_a_goal_goes_through_an_approval_to_an_answer(server):
@@ -128,10 +222,12 @@ def test_a_missing_key_is_explained_to_the_client(server):
 
 def test_a_hard_kill_repeats_no_side_effect(server):
     paid, hold = server.folder / "paid.txt", server.folder / "hold"
+    paid.unlink(missing_ok=True)
     hold.touch()
     step = {"tool": "pay", "for_each": [1, 2, 3], "serial": True, "args": {"order": "{{item}}"}}
     thread = server.client.threads.create()["thread_id"]
-    server.client.runs.create(thread, "agent", input={"plan": {"steps": [step]}})
+    server.model.replies += [{"steps": [step]}, "Paid."]
+    server.client.runs.create(thread, "agent", input=say("Pay the orders"))
     server.wait_until(lambda: "2" in paid.read_text())
     server.kill()
     hold.unlink()

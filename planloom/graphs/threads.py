@@ -32,7 +32,11 @@ class Threads:
 
     def loop(self, config: RunnableConfig | None) -> asyncio.AbstractEventLoop | None:
         """An async saver has a loop of its own, so sync calls run there."""
-        loop = getattr(self.saver(ensure_config(self.graph.config, config)), "loop", None)
+        saver = self.graph._resolve_checkpointer(ensure_config(self.graph.config, config))
+        try:
+            loop = getattr(saver and with_async(saver), "loop", None)
+        except UsageError:  # `open` raises it again, and a loop from before a fork would hang
+            return None
         return loop if loop and loop.is_running() else None
 
     @contextlib.asynccontextmanager

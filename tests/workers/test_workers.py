@@ -8,9 +8,11 @@ from langgraph.types import Command
 
 from benchmarks import workers as benchmark
 from benchmarks.crashes import spawn, until
-from planloom import UsageError
+from planloom import StorageError, UsageError
 from planloom.workers import Queue, awork, work
 from tests.durability.stage import CONFIG, call, running
+from tests.durability.test_stored_data import everything_in
+from tests.storage.kit import new_key, saver_at
 
 ASK = {"interrupt_on": {"put": True}}
 NEWEST_MARK = """(
@@ -209,3 +211,22 @@ def test_all_jobs_end_with_no_side_effect_repeated_when_a_worker_is_killed(postg
     assert total["taken over"]
     assert total["asked"]
     assert {name: total[name] for name in benchmark.HARM} == dict.fromkeys(benchmark.HARM, 0)
+
+
+async def test_with_an_encrypting_saver_jobs_are_encrypted_and_need_the_key(stage, queue):
+    key, url = new_key(), stage.database
+    with saver_at(url, key) as saver, Queue(url, serde=key) as keyed:
+        job = keyed.submit(plan=plan(call("put", "salary")))
+        assert b"salary" not in everything_in(url)
+        sent_plain = queue.submit(plan=plan(call("pay", "salary")))
+        serving = asyncio.create_task(awork(stage.agent(checkpointer=saver, **ASK), url))
+        try:
+            assert "salary" in str((await asyncio.to_thread(end, keyed, job)).request)
+            for each in (keyed.answer(job.id, "yes"), sent_plain):
+                assert (await asyncio.to_thread(end, keyed, each)).status == "done"
+        finally:
+            serving.cancel()
+            await asyncio.wait([serving])
+    assert b"salary" not in everything_in(url)
+    with pytest.raises(StorageError, match="key is wrong or missing"):
+        queue.get(job.id)
