@@ -4,8 +4,9 @@ A checkpoint stores only what was added to a `DeltaChannel`. LangGraph gathers t
 ancestors, back to the last snapshot, and says nothing if some of them have been deleted.
 """
 
+import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Final
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
@@ -13,15 +14,32 @@ from langgraph.checkpoint.base import CheckpointTuple
 from planloom.errors import StorageError
 from planloom.storage.adapters import Saver, twin
 
+_COUNTERS: Final = "counters_since_delta_snapshot"
+_LONGEST_WALK = 100
+"""Checkpoints since a snapshot. Each resume reads them all, and LangGraph allows thousands."""
 
-class _AlreadyRead:
-    """Gives LangGraph the history that was read for the check, which is a resume's largest cost."""
+
+class _ForRun:
+    """Keeps down what gathering the history costs, which is most of a resume's fixed cost."""
+
+    async def aget_tuple(self, config: RunnableConfig) -> Any:
+        inherited: Any = super()
+        saved = await inherited.aget_tuple(config)
+        counters = (saved and saved.metadata.get(_COUNTERS)) or {}
+        # Reported as overdue, so that LangGraph takes a snapshot with the next checkpoint.
+        due = {
+            c: (n, sys.maxsize // 2) for c, (n, steps) in counters.items() if steps >= _LONGEST_WALK
+        }
+        return (
+            saved._replace(metadata=saved.metadata | {_COUNTERS: counters | due}) if due else saved
+        )
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Any:
         known = config["configurable"]
         key = (known.get("checkpoint_id"), frozenset(channels))
+        # It was read for the check, a moment ago.
         if found := getattr(self, "already_read", {}).pop(key, None):
             return found
         inherited: Any = super()
@@ -33,7 +51,7 @@ async def checked_history(saver: Saver, saved: CheckpointTuple) -> Saver:
     checkpoint = saved.checkpoint
     counters = {
         channel: counts
-        for channel, counts in (saved.metadata.get("counters_since_delta_snapshot") or {}).items()
+        for channel, counts in (saved.metadata.get(_COUNTERS) or {}).items()
         if channel in checkpoint["channel_versions"] and channel not in checkpoint["channel_values"]
     }
     if not counters:
@@ -50,7 +68,7 @@ async def checked_history(saver: Saver, saved: CheckpointTuple) -> Saver:
                 f"{channel}, because earlier checkpoints were deleted: restore them, use a new "
                 f"thread, or go on with update_state(config, {{{channel!r}: Overwrite([...])}})."
             )
-    reader = twin(saver, _AlreadyRead, slots=("already_read",))
+    reader = twin(saver, _ForRun, slots=("already_read",))
     reader.already_read = {(checkpoint["id"], frozenset(counters)): found}
     made: Saver = reader
     return made

@@ -10,6 +10,8 @@ import concurrent.futures
 import contextlib
 import functools
 import os
+import re
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -20,6 +22,8 @@ from planloom.errors import UsageError
 from planloom.storage.batches import Batches
 
 _LANES = 2  # a step saves its writes and its checkpoint at the same time
+_ONE_ROW = re.compile(r"(?<=VALUES )(\(%s(?:, %s)*\))")
+_MOST_ROWS = 500  # a statement takes at most 65,535 parameters
 
 
 class Statement(NamedTuple):
@@ -33,26 +37,46 @@ Request = list[Statement]
 Reply = list[DictRow]
 
 
+def _in_order(batch: list[Request]) -> Iterator[tuple[int | None, str, Any]]:
+    """The statements to send, each with the request that it answers.
+
+    Inserts that skip what exists can go in any order, so those into one table become one statement.
+    """
+    inserts: dict[str, list[Any]] = defaultdict(list)
+    for at, request in enumerate(batch):
+        for query, rows in request:
+            if query.rstrip().endswith("DO NOTHING") and _ONE_ROW.search(query):
+                inserts[query] += rows
+            else:
+                yield from ((at, query, row) for row in rows)
+    for query, rows in inserts.items():
+        head, one_row, tail = _ONE_ROW.split(query, maxsplit=1)
+        for start in range(0, len(rows), _MOST_ROWS):
+            some = rows[start : start + _MOST_ROWS]
+            values = [value for row in some for value in row]
+            yield None, head + ",".join([one_row] * len(some)) + tail, values
+
+
 def _send(pool: Any, batch: list[Request]) -> list[Reply]:
     with pool.connection() as db:
-        cursors = [db.cursor(binary=True, row_factory=dict_row) for _ in batch]
-        with db.pipeline():
-            for cursor, request in zip(cursors, batch, strict=True):
-                for query, rows in request:
-                    for parameters in rows:
-                        cursor.execute(query, parameters)
-        return [cursor.fetchall() if cursor.rownumber is not None else [] for cursor in cursors]
+        cursors = {}
+        with db.pipeline():  # one round trip, and one transaction
+            for at, query, parameters in _in_order(batch):
+                cursors[at] = db.cursor(binary=True, row_factory=dict_row)
+                cursors[at].execute(query, parameters, prepare=False)
+        rows = {at: each.fetchall() for at, each in cursors.items() if each.rownumber is not None}
+    return [rows.get(at, []) for at in range(len(batch))]
 
 
 async def _asend(pool: Any, batch: list[Request]) -> list[Reply]:
     async with pool.connection() as db:
-        cursors = [db.cursor(binary=True, row_factory=dict_row) for _ in batch]
+        cursors = {}
         async with db.pipeline():
-            for cursor, request in zip(cursors, batch, strict=True):
-                for query, rows in request:
-                    for parameters in rows:
-                        await cursor.execute(query, parameters)
-        return [await each.fetchall() if each.rownumber is not None else [] for each in cursors]
+            for at, query, parameters in _in_order(batch):
+                cursors[at] = db.cursor(binary=True, row_factory=dict_row)
+                await cursors[at].execute(query, parameters, prepare=False)
+        rows = {at: await c.fetchall() for at, c in cursors.items() if c.rownumber is not None}
+    return [rows.get(at, []) for at in range(len(batch))]
 
 
 def _isolating(

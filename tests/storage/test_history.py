@@ -1,5 +1,5 @@
 import pytest
-from langgraph.types import Overwrite
+from langgraph.types import Command, Overwrite
 
 from planloom import StorageError, create_plan_agent
 from planloom.storage.rollback import with_rollback
@@ -81,3 +81,15 @@ async def test_a_rollback_keeps_a_run_that_has_written(stage, database, apart):
     state = await graph.ainvoke(None, as_run("b"))
     assert [write["tool"] for write in state["outcome"]["writes"]] == ["pay"]
     assert stage.count("effect") == {"a": 1}
+
+
+def test_a_resume_reads_a_bounded_number_of_checkpoints_however_many_came_before(stage, database):
+    graph, names = stage.agent(interrupt_on={"pay": True}), [f"p{at}" for at in range(60)]
+    state = graph.invoke(say("Pay them") | given(*(call("pay", name) for name in names)), CONFIG)
+    while "__interrupt__" in state:
+        state = graph.invoke(Command(resume="yes"), CONFIG)
+    assert state["messages"][0].text == "Pay them"
+    assert stage.count("effect") == dict.fromkeys(names, 1)
+    saved = list(graph.checkpointer.list(CONFIG))
+    walks = [each.metadata.get("counters_since_delta_snapshot", {}).values() for each in saved]
+    assert max(steps for each in walks for _, steps in each) < 110 < len(saved)
