@@ -12,7 +12,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
-from planloom.concurrency import Limit, background_loop, in_thread
+from planloom.concurrency import Limit, background_loop
 from planloom.errors import UsageError
 
 Saver = BaseCheckpointSaver[Any]
@@ -40,12 +40,8 @@ def twin(saver: Saver, mixin: Any, slots: tuple[str, ...] = ()) -> Any:
 
 def _threaded(name: str) -> Method:
     async def method(self: Saver, *args: Any, **kwargs: Any) -> Any:
-        if name in _OF_A_RUN and _has_pool(self):
-            from planloom.storage.pipelining import Pipelined
-
-            # It waits for a shared round trip, which a pool of threads would keep others out of.
-            work = getattr(twin(self, Pipelined), name)
-            return await in_thread(functools.partial(work, *args, **kwargs))
+        if name in _OF_A_RUN and (stand_in := _pipelined(self)):
+            return await getattr(stand_in, f"a{name}")(*args, **kwargs)
         return await asyncio.to_thread(getattr(self, name), *args, **kwargs)
 
     return method
@@ -62,12 +58,10 @@ class _Threaded:
             yield each
 
 
-def _pipelined(name: str) -> Method:
-    async def method(self: Saver, *args: Any, **kwargs: Any) -> Any:
-        from planloom.storage.pipelining import AsyncPipelined
-
-        inherited = getattr(super(_AsyncPooled, twin(self, AsyncPipelined)), f"a{name}")
-        return await inherited(*args, **kwargs)
+def _pooled(name: str) -> Method:
+    async def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        saver = _pipelined(self) or super(_AsyncPooled, self)
+        return await getattr(saver, f"a{name}")(*args, **kwargs)
 
     return method
 
@@ -75,11 +69,19 @@ def _pipelined(name: str) -> Method:
 class _AsyncPooled:
     """An async saver on a pool, whose runs share their round trips."""
 
-    aget_tuple, aput, aput_writes, aget_delta_channel_history = map(_pipelined, _OF_A_RUN)
+    aget_tuple, aput, aput_writes, aget_delta_channel_history = map(_pooled, _OF_A_RUN)
 
 
 def _has_pool(saver: Any) -> bool:
     return is_postgres(saver) and hasattr(saver.conn, "getconn")
+
+
+def _pipelined(saver: Any) -> Saver | None:
+    if not _has_pool(saver):
+        return None
+    from planloom.storage.pipelining import pipelined  # needs the postgres extra
+
+    return pipelined(saver)
 
 
 def with_async(saver: Any) -> Saver:
@@ -118,9 +120,9 @@ def _is_in_memory(connection: Any) -> bool:
 
 def _on_any_loop(saver: Any) -> Saver:
     if _has_pool(saver):
-        if saver.loop.is_closed():
+        if saver.loop.is_closed() or (asyncio._get_running_loop() and not saver.loop.is_running()):
             raise UsageError(
-                "The event loop of this saver's async pool has closed, and the pool with it: "
+                "An async pool works only while the event loop that opened it runs: "
                 "pass checkpointer= a URL, which works on any loop."
             )
         pooled: Saver = twin(saver, _AsyncPooled)

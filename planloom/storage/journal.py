@@ -14,6 +14,7 @@
 | `ask/…`, `decided/…` | calls put to a person, and the decisions |
 
 A worker's job has a scope of its own, with the keys `request`, `tries` and `end`.
+Encryption hides all of a key but its first segment, so that must never come from a run's data.
 """
 
 import asyncio

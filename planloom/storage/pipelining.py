@@ -1,24 +1,26 @@
 """Sharing round trips among the runs that use one PostgreSQL saver on a pool.
 
 LangGraph's savers hold a connection for each round trip, and the sync one holds a lock too, so runs
-queue up for a distant server. These mixins replace the savers' `_cursor` with one that hands its
-statements to a shared pipeline. The SQL stays LangGraph's own.
+queue up for a distant server. A stand-in runs LangGraph's own async methods, with a `_cursor` that
+hands their statements to a shared pipeline.
 """
 
 import asyncio
 import concurrent.futures
 import contextlib
-import functools
 import os
 import re
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import psycopg
+from langgraph.checkpoint.postgres import PostgresSaver
+from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from psycopg.rows import DictRow, dict_row
+from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
-from planloom.errors import UsageError
 from planloom.storage.batches import Batches
 
 _LANES = 2  # a step saves its writes and its checkpoint at the same time
@@ -91,100 +93,66 @@ def _isolating(
     return [reply for request in batch for reply in _isolating(send, [request])]
 
 
-class _Statements:
-    """What both cursors share. `deferred` statements wait for the end of the cursor's block."""
-
-    def __init__(self, batches: Batches[Request, Reply], deferred: bool) -> None:
-        self.batches, self.deferred = batches, deferred
-        self.unsent: Request = []
-        self.rows: Reply = []
-
-    def take(self) -> Request:
-        taken, self.unsent = self.unsent, []
-        return taken
+def _send_on(loop: asyncio.AbstractEventLoop, pool: Any, batch: list[Request]) -> list[Reply]:
+    sent = asyncio.run_coroutine_threadsafe(_asend(pool, batch), loop)
+    while not concurrent.futures.wait([sent], timeout=1).done:
+        if not loop.is_running():  # or this thread would keep the process from ending
+            sent.cancel()
+            break
+    return sent.result()
 
 
-class _Cursor(_Statements):
-    def execute(self, query: str, parameters: Any = None, **_: Any) -> None:
-        self.executemany(query, [parameters])
+class _Cursor:
+    """Statements wait until their rows are wanted, or the cursor's block ends."""
 
-    def executemany(self, query: str, rows: Iterable[Any]) -> None:
-        self.unsent.append(Statement(query, list(rows)))
-        if not self.deferred:
-            self.send()
+    def __init__(self, batches: Batches[Request, Reply]) -> None:
+        self._batches = batches
+        self._unsent: Request = []
 
-    def send(self) -> None:
-        if self.unsent:
-            self.rows = self.batches.submit(self.take()).result()
-
-    def fetchall(self) -> Reply:
-        self.send()
-        return self.rows
-
-    def fetchone(self) -> DictRow | None:
-        return next(iter(self.fetchall()), None)
-
-
-class _AsyncCursor(_Statements):
     async def execute(self, query: str, parameters: Any = None, **_: Any) -> None:
         await self.executemany(query, [parameters])
 
     async def executemany(self, query: str, rows: Iterable[Any]) -> None:
-        self.unsent.append(Statement(query, list(rows)))
-        if not self.deferred:
-            await self.send()
-
-    async def send(self) -> None:
-        if self.unsent:
-            self.rows = await asyncio.wrap_future(self.batches.submit(self.take()))
+        self._unsent.append(Statement(query, list(rows)))
 
     async def fetchall(self) -> Reply:
-        await self.send()
-        return self.rows
+        request, self._unsent = self._unsent, []
+        return await asyncio.wrap_future(self._batches.submit(request)) if request else []
 
     async def fetchone(self) -> DictRow | None:
         return next(iter(await self.fetchall()), None)
 
 
-def _batches(saver: Any, send: Callable[[list[Request]], list[Reply]]) -> Batches[Request, Reply]:
-    """Kept on the saver, for this process and pool."""
-    kept: dict[Any, Batches[Request, Reply]] = vars(saver).setdefault("_planloom_batches", {})
-    if (key := (os.getpid(), saver.conn)) not in kept:
-        lanes = min(_LANES, saver.conn.max_size)
-        kept.setdefault(key, Batches(functools.partial(_isolating, send), lanes))
-    return kept[key]
-
-
-class Pipelined:
-    conn: Any
-
-    @contextlib.contextmanager
-    def _cursor(self, *, pipeline: bool = False) -> Iterator[_Cursor]:
-        cursor = _Cursor(_batches(self, functools.partial(_send, self.conn)), pipeline)
-        yield cursor
-        cursor.send()
-
-
-class AsyncPipelined:
-    conn: Any
-    loop: asyncio.AbstractEventLoop
+class _Pipelined(AsyncPostgresSaver):
+    def __init__(self, saver: Any, batches: Batches[Request, Reply]) -> None:
+        self.serde, self._batches = saver.serde, batches
 
     @contextlib.asynccontextmanager
-    async def _cursor(self, *, pipeline: bool = False) -> AsyncIterator[_AsyncCursor]:
-        pool, home, here = self.conn, self.loop, asyncio.get_running_loop()
-
-        def send(batch: list[Request]) -> list[Reply]:
-            sent = asyncio.run_coroutine_threadsafe(_asend(pool, batch), home)
-            while not concurrent.futures.wait([sent], timeout=1).done and not sent.done():
-                if not home.is_running():  # or this thread would keep the process from ending
-                    sent.cancel()
-            return sent.result()
-
-        if home is not here and not home.is_running():
-            raise UsageError(
-                "An async pool works only while its own event loop runs: pass checkpointer= a "
-                "URL, which works on any loop."
-            )
-        cursor = _AsyncCursor(_batches(self, send), pipeline)
+    async def _cursor(self, *, pipeline: bool = False) -> AsyncGenerator[Any, None]:
+        cursor = _Cursor(self._batches)
         yield cursor
-        await cursor.send()
+        await cursor.fetchall()
+
+
+def pipelined(saver: Any) -> AsyncPostgresSaver | None:
+    """A stand-in for a run's reads and writes, unless it would bypass the user's own code."""
+    pool = saver.conn
+    stock = AsyncPostgresSaver if isinstance(pool, AsyncConnectionPool) else PostgresSaver
+    if type(pool) not in (ConnectionPool, AsyncConnectionPool) or stock not in type(saver).__mro__:
+        return None
+    classes = type(saver).__mro__
+    added = [
+        each
+        for each in classes[: classes.index(stock)]
+        if not each.__module__.startswith("planloom.")
+    ]
+    names = {name for each in (saver, *added) for name in vars(each) if not name.startswith("__")}
+    if any(hasattr(stock, name) for name in names - {"serde"}):
+        return None
+    kept = vars(saver).setdefault("_planloom_batches", {})
+    if (key := (os.getpid(), pool)) not in kept:
+        send = (
+            partial(_send, pool) if stock is PostgresSaver else partial(_send_on, saver.loop, pool)
+        )
+        kept.setdefault(key, Batches(partial(_isolating, send), min(_LANES, pool.max_size)))
+    return _Pipelined(saver, kept[key])

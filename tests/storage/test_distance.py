@@ -2,8 +2,9 @@ import asyncio
 
 import psycopg
 import pytest
+from langgraph.checkpoint.postgres import PostgresSaver
 
-from benchmarks.distance import PLAN, SAVERS, distant, pay, run_at_once
+from benchmarks.distance import PLAN, SAVERS, distant, pay, run_at_once, sync_pool
 from planloom import ThreadBusyError, create_plan_agent
 from tests.durability.stage import CONFIG
 from tests.storage.kit import sql
@@ -33,3 +34,16 @@ async def test_one_runs_bad_data_or_busy_thread_fails_no_other(postgres_url, kin
     ends = [first, *others, second]
     assert sum(isinstance(end, ThreadBusyError) for end in ends) == 1
     assert [end["outcome"]["status"] for end in ends if isinstance(end, dict)] == ["done"] * 8
+
+
+async def test_a_savers_own_methods_are_not_bypassed(postgres_url):
+    saved = []
+
+    class Audited(PostgresSaver):
+        def put(self, config, checkpoint, *rest):
+            saved.append((checkpoint["id"],))
+            return super().put(config, checkpoint, *rest)
+
+    async with sync_pool(postgres_url) as saver:
+        await run_at_once(create_plan_agent(tools=[pay], checkpointer=Audited(saver.conn)), 2)
+    assert sorted(saved) == sorted(sql(postgres_url, "SELECT checkpoint_id FROM checkpoints"))
