@@ -22,6 +22,14 @@ FORMAT = 2
 Row = tuple[str, str, str, int, str]
 """Thread, scope, key, claim and JSON. A row with a claim replaces only one with a lower claim."""
 
+TABLES = """
+    CREATE TABLE IF NOT EXISTS planloom_format (version INTEGER PRIMARY KEY);
+    CREATE TABLE IF NOT EXISTS planloom_journal (
+        thread_id TEXT NOT NULL, scope TEXT NOT NULL, key TEXT NOT NULL,
+        claim INTEGER NOT NULL, value TEXT NOT NULL,
+        PRIMARY KEY (thread_id, scope, key)
+    );
+"""
 UPSERT = """
     INSERT INTO planloom_journal AS old (thread_id, scope, key, claim, value) VALUES (?, ?, ?, ?, ?)
     ON CONFLICT (thread_id, scope, key) DO UPDATE
@@ -80,15 +88,22 @@ class Backend(ABC):
     def delete(self, thread: str) -> None: ...
 
     @abstractmethod
-    def lock(self, threads: list[str]) -> list[bool]:
-        """Take each thread unless another connection has it. A lock dies with its process."""
+    def lock(self, thread: str) -> bool:
+        """Take the thread unless another connection has it. The lock dies with the process."""
+
+    def lock_all(self, threads: list[str]) -> list[bool]:
+        return [self.lock(thread) for thread in threads]
 
     @abstractmethod
     def is_locked(self, thread: str) -> bool:
         """Whether a run has the thread. Asking never makes another's `lock` fail."""
 
     @abstractmethod
-    def unlock(self, threads: list[str]) -> None: ...
+    def unlock(self, thread: str) -> None: ...
+
+    def unlock_all(self, threads: list[str]) -> None:
+        for thread in threads:
+            self.unlock(thread)
 
     @abstractmethod
     def close(self) -> None: ...
@@ -135,7 +150,7 @@ class Connection:
 
     def _lock(self, wanted: list[Holder]) -> list[bool]:
         free = {thread: run for thread, run in reversed(wanted) if thread not in self._holders}
-        for thread, taken in zip(free, self.backend.lock(list(free)), strict=True):
+        for thread, taken in zip(free, self.backend.lock_all(list(free)), strict=True):
             if taken:
                 self._holders[thread] = free[thread]
         return [self._holders.get(thread) is run for thread, run in wanted]
@@ -144,7 +159,7 @@ class Connection:
         if held := [thread for thread, run in done if self._holders.get(thread) is run]:
             for thread in held:
                 del self._holders[thread]
-            self.backend.unlock(held)
+            self.backend.unlock_all(held)
         return [None] * len(done)
 
     async def ask(self, operation: Operation, given: Any = None) -> Any:

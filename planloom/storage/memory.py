@@ -46,16 +46,16 @@ class MemoryBackend(Backend):
     def delete(self, thread: str) -> None:
         self._blobs.pop(_blob_key(thread), None)
 
-    def lock(self, threads: list[str]) -> list[bool]:
-        free = [thread not in self._held for thread in threads]
-        self._held.update(threads)
+    def lock(self, thread: str) -> bool:
+        free = thread not in self._held
+        self._held.add(thread)
         return free
 
     def is_locked(self, thread: str) -> bool:
         return thread in self._held
 
-    def unlock(self, threads: list[str]) -> None:
-        self._held.difference_update(threads)
+    def unlock(self, thread: str) -> None:
+        self._held.remove(thread)
 
     def close(self) -> None:
         """There is no connection."""

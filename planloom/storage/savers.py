@@ -43,9 +43,9 @@ def is_url(location: Location) -> bool:
     return str(location).startswith(("postgresql://", "postgres://"))
 
 
-def _postgres() -> Any:
+def _postgres(module: str = "postgres") -> Any:
     try:
-        return import_module("planloom.storage.postgres")
+        return import_module(f"planloom.storage.{module}")
     except ImportError:
         raise UsageError("PostgreSQL needs an extra: install planloom[postgres].") from None
 
@@ -69,7 +69,7 @@ def open_saver(location: Location) -> Saver:
 
 def backend_at(location: Location) -> Backend:
     if is_url(location):
-        backend: Backend = _postgres().PostgresBackend(location)
+        backend: Backend = _postgres("postgres_journal").PostgresBackend(location)
         return backend
     return SqliteBackend(_path(location))
 
@@ -96,7 +96,8 @@ async def backend_of(saver: Any) -> Backend:
     if isinstance(saver, InMemorySaver):
         return MemoryBackend(saver.blobs)
     if is_postgres(saver):
-        backend: Backend = _postgres().PostgresBackend(await _postgres().conninfo_of(saver.conn))
+        conninfo = await _postgres().conninfo_of(saver.conn)
+        backend: Backend = _postgres("postgres_journal").PostgresBackend(conninfo)
         return backend
     if saver.lock not in _sqlite_journals:
         _sqlite_journals.setdefault(saver.lock, await _sqlite_file(saver) or {})

@@ -12,6 +12,7 @@ from planloom.storage.database import (
     DELETE,
     FORMAT,
     MARK_FORMAT,
+    TABLES,
     UPSERT,
     Backend,
     Row,
@@ -21,16 +22,6 @@ from planloom.storage.sqlite import Handle, alone, errors, release, writing
 
 _ONE_STATEMENT = 100
 _SELECT = "SELECT key, value FROM planloom_journal WHERE thread_id = ? AND scope = ?"
-_TABLES = """
-    BEGIN IMMEDIATE;
-    CREATE TABLE IF NOT EXISTS planloom_format (version INTEGER PRIMARY KEY);
-    CREATE TABLE IF NOT EXISTS planloom_journal (
-        thread_id TEXT NOT NULL, scope TEXT NOT NULL, key TEXT NOT NULL,
-        claim INTEGER NOT NULL, value TEXT NOT NULL,
-        PRIMARY KEY (thread_id, scope, key)
-    );
-    COMMIT;
-"""
 # A trigger, so that the journal goes with its thread whichever saver object deletes it.
 _TRIGGER = """
     CREATE TRIGGER IF NOT EXISTS planloom_delete AFTER DELETE ON checkpoints
@@ -73,7 +64,7 @@ class SqliteBackend(Backend):
     def _set_up(self, db: sqlite3.Connection) -> int:
         present = {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
         if "planloom_format" not in present:
-            db.executescript(_TABLES)
+            db.executescript(f"BEGIN IMMEDIATE; {TABLES} COMMIT;")
         version: int = db.execute("SELECT max(version) FROM planloom_format").fetchone()[0] or 0
         check_format(version, f"The database {self.path}")
         if "checkpoints" in present and "planloom_delete" not in present:
@@ -98,19 +89,16 @@ class SqliteBackend(Backend):
         with self._using(write=True) as db:
             db.execute(DELETE, (thread,))
 
-    def lock(self, threads: list[str]) -> list[bool]:
+    def lock(self, thread: str) -> bool:
         with self._using(write=True):  # a database that can't be used is reported as such, first
             pass
-        locks = {}
         with errors(self.path):
-            for thread in threads:
-                if not (lock := self._take(thread)):
-                    with alone(self.path):  # its holder may have been `is_locked`, now ended
-                        lock = self._take(thread)
-                if lock:
-                    locks[thread] = lock
-        self._locks |= locks
-        return [thread in locks for thread in threads]
+            if not (lock := self._take(thread)):
+                with alone(self.path):  # its holder may have been `is_locked`, which has now ended
+                    lock = self._take(thread)
+        if lock:
+            self._locks[thread] = lock
+        return bool(lock)
 
     def is_locked(self, thread: str) -> bool:
         # A file lock can be tested only by taking it.
@@ -128,9 +116,8 @@ class SqliteBackend(Backend):
             return None
         return lock
 
-    def unlock(self, threads: list[str]) -> None:
-        for thread in threads:
-            release(self._locks.pop(thread))
+    def unlock(self, thread: str) -> None:
+        release(self._locks.pop(thread))
 
     def close(self) -> None:
         if self._handle:

@@ -17,6 +17,7 @@ from procrastinate.schema import SchemaManager
 from planloom.errors import UsageError
 from planloom.state import Outcome, Usage
 from planloom.storage import postgres
+from planloom.storage.postgres_journal import PostgresBackend
 from planloom.storage.savers import is_url
 
 TASK = "planloom.run"
@@ -73,7 +74,7 @@ def errors() -> Iterator[None]:
 def set_up(url: str) -> None:
     if not is_url(url):
         raise UsageError("Workers need PostgreSQL: give the database as a postgresql:// URL.")
-    with contextlib.closing(postgres.PostgresBackend(url)) as journal, postgres.errors():
+    with contextlib.closing(PostgresBackend(url)) as journal, postgres.errors():
         journal.load([("", "")])  # creates its tables, and checks their format
     with postgres.setting_up(url), psycopg.connect(url) as db:
         if db.execute("SELECT to_regclass('procrastinate_jobs') IS NULL").fetchall()[0][0]:
