@@ -226,7 +226,8 @@ def test_a_hard_kill_repeats_no_side_effect(server):
     hold.touch()
     step = {"tool": "pay", "for_each": [1, 2, 3], "serial": True, "args": {"order": "{{item}}"}}
     thread = server.client.threads.create()["thread_id"]
-    server.model.replies += [{"steps": [step]}, "Paid."]
+    server.model.replies.append({"steps": [step]})
+    server.model.default = "Paid."  # a restarted server may also take up earlier runs again
     server.client.runs.create(thread, "agent", input=say("Pay the orders"))
     server.wait_until(lambda: "2" in paid.read_text())
     server.kill()
