@@ -23,8 +23,44 @@ T = TypeVar("T")
 def background_loop() -> asyncio.AbstractEventLoop:
     """The one loop behind every sync call, so that clients keep their connections."""
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="planloom", daemon=True).start()
+    threading.Thread(target=_run, args=(loop,), name="planloom", daemon=True).start()
     return loop
+
+
+def _run(loop: asyncio.AbstractEventLoop) -> None:
+    if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("threading"):
+        _run_in_greenlet(loop)
+    else:
+        loop.run_forever()
+
+
+def _run_in_greenlet(loop: asyncio.AbstractEventLoop) -> None:
+    """Under gevent all "threads" share a real one, and each would take this loop for its own."""
+    greenlet, gevent = sys.modules["greenlet"], sys.modules["gevent"]
+    own, process = greenlet.getcurrent(), os.getpid()
+    hidden: Any = (None, (None, None))
+
+    def swap() -> None:
+        """Exchange what asyncio keeps for each real thread."""
+        nonlocal hidden
+        (running, hooks), hidden = hidden, (asyncio._get_running_loop(), sys.get_asyncgen_hooks())
+        asyncio._set_running_loop(running)
+        sys.set_asyncgen_hooks(*hooks)
+
+    def on_switch(event: str, pair: tuple[Any, Any]) -> None:
+        leaving, entering = (each is own or each.parent is own for each in pair)
+        if leaving != entering and os.getpid() == process:
+            swap()
+        if earlier:
+            earlier(event, pair)
+
+    swap()
+    earlier = greenlet.settrace(on_switch)
+    # A greenlet survives a fork, and would take the wake-ups that are meant for the parent's loop.
+    os.register_at_fork(after_in_child=lambda: gevent.kill(own))
+    with contextlib.suppress(greenlet.GreenletExit):
+        loop.run_forever()
+    threading.Event().wait()  # the child has no record of this thread, so it could not end
 
 
 if hasattr(os, "register_at_fork"):
@@ -117,11 +153,17 @@ class Limit:
     """A semaphore that holds across the event loops of a process."""
 
     def __init__(self, size: int) -> None:
-        self._free = size
+        self._size = size
+        self._reset()
+
+    def _reset(self) -> None:
+        self._process, self._free = os.getpid(), self._size
         self._lock = threading.Lock()
         self._waiting: deque[Future[None]] = deque()
 
     async def __aenter__(self) -> None:
+        if self._process != os.getpid():  # those who held it before a fork are not here to leave
+            self._reset()
         with self._lock:
             if self._free:
                 self._free -= 1
