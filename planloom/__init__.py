@@ -13,12 +13,12 @@ from planloom.errors import (
 )
 
 if TYPE_CHECKING:
-    from planloom.calls.adapter import idempotency_key
-    from planloom.run.agent import Checks
+    from planloom.adapter.tool import idempotency_key
     from planloom.graphs.factory import create_plan_agent
     from planloom.hints import declare, idempotent, read_only
     from planloom.llm.providers import chat_model
     from planloom.plan.schema import Plan, Step
+    from planloom.run.agent import Checks
     from planloom.settings import Settings
 
 # Imported on first use: LangChain takes most of a second, which `planloom --help` must not pay.
@@ -30,7 +30,7 @@ _HOMES = {
     "chat_model": "llm.providers",
     "create_plan_agent": "graphs.factory",
     "declare": "hints",
-    "idempotency_key": "calls.adapter",
+    "idempotency_key": "adapter.tool",
     "idempotent": "hints",
     "read_only": "hints",
 }

@@ -15,7 +15,7 @@ class Seen(Protocol):
     """What a thread has come across so far, for tools that ask only in some cases."""
 
     def called(self, *tools: str) -> bool:
-        """Whether a call to one of these tools has succeeded in the thread."""
+        """Whether a call to one of these tools has been made in the thread."""
 
     def user_texts(self) -> list[str]:
         """What the user supplied: messages, inputs and a given plan."""

@@ -122,7 +122,7 @@ def _over(wanted: float | None, limit: float | None) -> bool:
 
 
 def for_run(built: Settings, chosen: Mapping[str, Any]) -> Settings:
-    """Guards and budgets that the agent was built with are ceilings: a run can only tighten them."""
+    """Guards and budgets that the agent was built with are ceilings, which a run can tighten."""
     for name in built.model_fields_set & chosen.keys():
         limit, wanted = getattr(built, name), chosen[name]
         if (name in GUARDS and limit and not wanted) or (name in BUDGETS and _over(wanted, limit)):

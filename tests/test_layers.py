@@ -5,9 +5,13 @@ import planloom
 
 LAYERS = [
     {"plan"},
-    {"llm", "tools", "storage", "calls"},
+    {"llm", "adapter", "tools", "storage"},
+    {"run"},
+    {"effects"},
+    {"calls"},
     {"execution"},
-    {"reasoning"},
+    {"planning"},
+    {"review"},
     {"nodes"},
     {"graphs"},
     {"cli", "workers", "report", "saving", "demo"},

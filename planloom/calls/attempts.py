@@ -9,11 +9,12 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 
 from planloom import remarks
-from planloom.calls.adapter import ToolResult
-from planloom.calls.deadline import on_progress
+from planloom.adapter.deadline import on_progress
+from planloom.adapter.rerun import is_rerun
+from planloom.adapter.returned_errors import ReturnedError, failure_sign, returned_error
+from planloom.adapter.tool import ToolResult
+from planloom.adapter.tool_errors import classify, describe
 from planloom.calls.model import call_until_valid, exchange
-from planloom.calls.returned_errors import ReturnedError, failure_sign, returned_error
-from planloom.calls.tool_errors import classify, describe
 from planloom.compat import ToolScope
 from planloom.effects.calls import Call, tool_runtime
 from planloom.effects.interrupts import with_answers
@@ -50,10 +51,11 @@ async def attempt(run: Run, call: Call, idempotency_key: str) -> Attempt:
     config = scope.config(run.quiet_config)
     config["metadata"] = {**config.get("metadata", {}), "planloom_step": call.site.label}
     seconds = tool.timeout or run.settings.tool_timeout
-    timer = _Timer(seconds)
+    timer, token = _Timer(seconds), is_rerun.set(bool(asked.answers))
     with remarks.collecting() as remarked:
         # A task of its own, so that a tool that ignores cancellation cannot hold the run up.
         task = asyncio.create_task(_invoke(run, call, idempotency_key, config, timer))
+    is_rerun.reset(token)
     task.add_done_callback(lambda done: done.cancelled() or done.exception())
     try:
         await timer.wait(task)

@@ -1,13 +1,13 @@
 """Working through text that is too long for one prompt, part by part, so that none is dropped."""
 
-from planloom.concurrency import gather_all
 from planloom.calls.model import call_model, exchange
 from planloom.calls.slots import slot
+from planloom.concurrency import gather_all
 from planloom.faults import StepError
-from planloom.run.context import Run
 from planloom.llm.prompting import data, prompt
 from planloom.llm.tokens import allowance, clip, estimate, parts, size_of
 from planloom.plan.values import fingerprint
+from planloom.run.context import Run
 
 
 async def condense(run: Run, task: str, texts: list[str], limit: int) -> list[str]:
@@ -40,5 +40,7 @@ async def _notes_on(run: Run, task: str, text: str, most: int) -> str:
 
         text = "\n".join(await gather_all(notes(*each) for each in enumerate(pieces, 1)))
         if estimate(text) > max(size * 0.9, most):
-            raise StepError("error", "the text is too long for one answer: work through it in parts")
+            raise StepError(
+                "error", "the text is too long for one answer: work through it in parts"
+            )
     return text

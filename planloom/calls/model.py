@@ -32,7 +32,7 @@ async def call_model(
     listener: Listener | None = None,
     step: str = "",
 ) -> ReplyRecord:
-    """The model's reply. A request of this name is made only once, however often the run resumes."""
+    """The model's reply. A request of this name is made once, however often the run resumes."""
     if recorded := run.journal.reply(name):
         return recorded
     run.budget.require("tokens")

@@ -18,12 +18,12 @@ from planloom.calls.slots import slot
 from planloom.effects.approvals import decision_on_doubt, require_approval
 from planloom.effects.calls import Call, CallSite
 from planloom.effects.interrupts import ask_about_interrupts, raise_unanswered
-from planloom.effects.ledger import Intent, Repeat
-from planloom.effects.targets import Target
 from planloom.faults import StepError
 from planloom.plan.values import opaque_in, shorten_args
 from planloom.run.context import Run
-from planloom.storage.records import CallRecord, Decision, Write
+from planloom.run.ledger import Intent, Repeat
+from planloom.run.targets import Target
+from planloom.storage.records import CallRecord, Decision, Interrupts, Write
 
 _LONGEST_DELAY = 30
 
@@ -103,6 +103,8 @@ async def _is_settled(run: Run, call: Call, write: Write) -> bool:
         if decision.type == "reject":
             write.status = "skipped"
             run.ledger.note(write)
+        elif (asked := run.journal.interrupts(call.key)).pending and not asked.nested:
+            run.journal.note_interrupts(call.key, Interrupts())  # a new try asks anew
     if write.status == "skipped":
         raise StepError("dropped", "it was in doubt, and the user chose to skip it")
     if write.status == "made":

@@ -17,8 +17,8 @@ from rich.text import Text
 from planloom.cli.arguments import parse_plan
 from planloom.cli.board import call_text
 from planloom.cli.terminal import console, counted, one_line, read_line, safe, say
+from planloom.effects.replies import UnclearError, read_reply
 from planloom.errors import UsageError
-from planloom.reasoning.decisions import UnclearError, read_reply
 
 Request = Mapping[str, Any]
 
@@ -178,7 +178,9 @@ def _with_edits(words: str, request: Request, edits: dict[int, Any]) -> Any:
     if not decisions:
         return reply_from(words, request)
     return [
-        {"type": "edit", "args": edits[at]} if at in edits and each["type"] == "approve" else each
+        {"type": "edit", "args": edits[at]}
+        if at in edits and each.type == "approve"
+        else each.dump()
         for at, each in enumerate(decisions)
     ]
 

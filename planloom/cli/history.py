@@ -69,12 +69,13 @@ def show(
 ) -> None:
     """Show a run's steps, writes and answer, even while it runs."""
     from planloom.cli.endings import as_data
-    from planloom.execution.results import has_value, progress, step_key, value_of
+    from planloom.run.results import current_steps, value_of
+    from planloom.run.steps import has_value
 
     stored = Runs(db)
     run = stored.find(name)
     state, journal = stored.graph().read(run.config)
-    steps = progress(journal, state["plan"]["steps"])
+    steps: list[Any] = current_steps(journal, state["plan"]["steps"])
     if step is not None:
         if not (entry := next((each for each in steps if each["id"] == step), None)):
             raise UsageError(f"Run {run.id} has no step {step!r}: leave out --step to list them.")
@@ -86,8 +87,8 @@ def show(
         print_json(as_data(stored, run) | {"plan": state["plan"] | {"steps": steps}})
     else:
         for at, entry in enumerate(steps):
-            if "end" in (record := journal.get(step_key(entry)) or {}):
-                steps[at] = entry | {"seconds": record["end"] - record["start"]}
+            if (record := journal.step(entry["key"])).end is not None:
+                steps[at] = entry | {"seconds": record.end - (record.start or 0)}
         _show(stored, run, steps)
 
 
@@ -142,7 +143,7 @@ def delete(
 def _shelf(db: str | None) -> Iterator[tuple["BaseStore", list["Item"]]]:
     from langgraph.store.memory import InMemoryStore
 
-    from planloom.reasoning.memory import MAX_LESSONS, namespace
+    from planloom.planning.memory import MAX_LESSONS, namespace
 
     stored = Runs(db)
     with stored.store() if stored.exists else contextlib.nullcontext(InMemoryStore()) as store:

@@ -7,10 +7,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-from planloom.run.agent import Checks
 from planloom.graphs.compiled import PlanGraph
 from planloom.graphs.factory import create_plan_agent
 from planloom.llm.client import ROLES, ModelLike
+from planloom.run.agent import Checks
 from planloom.storage.savers import Saver
 from planloom.testing import ScriptedModel
 from planloom.tools.files import file_tools

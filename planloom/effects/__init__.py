@@ -1,1 +1,1 @@
-"""Side effects: the ledger of writes, approvals, and calls in doubt."""
+"""Calls that wait for a person: approvals, doubts and interrupts, and reading the replies."""

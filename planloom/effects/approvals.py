@@ -7,15 +7,15 @@ from typing import Any
 from langchain_core.messages import ToolCall
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
-from planloom.calls.adapter import Tool
-from planloom.calls.tool_errors import classify
+from planloom.adapter.tool import Tool
+from planloom.adapter.tool_errors import classify
 from planloom.concurrency import in_thread
 from planloom.effects.calls import Call, WaitingError, tool_runtime
-from planloom.effects.ledger import relation
 from planloom.faults import StepError
 from planloom.llm.prompting import sections
 from planloom.plan.values import compact, fingerprint, plain, shorten_args
 from planloom.run.context import Run
+from planloom.run.ledger import relation
 from planloom.run.turns import GIVEN
 from planloom.storage.records import Decision, Write
 
@@ -122,7 +122,9 @@ class _Seen:
         self._run = run
 
     def called(self, *tools: str) -> bool:
-        return not self._run.called_tools.isdisjoint(tools)
+        # The error of a read that failed may quote what it read.
+        tried = {record.tool for _, record in self._run.journal.calls()}
+        return not (self._run.called_tools | tried).isdisjoint(tools)
 
     def user_texts(self) -> list[str]:
         run = self._run

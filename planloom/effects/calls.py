@@ -6,7 +6,7 @@ from typing import Any
 
 from langgraph.prebuilt import ToolRuntime
 
-from planloom.calls.adapter import Tool
+from planloom.adapter.tool import Tool
 from planloom.plan.values import fingerprint, jsonable
 from planloom.run.context import Run
 from planloom.settings import Settings

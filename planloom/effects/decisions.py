@@ -44,7 +44,9 @@ def read_decisions(run: Run, questions: list[Question], value: Any) -> Reply:
         return reply
     resent = run.journal.last_reply(run.turn["decisions"]) == ("approval", reply_id(value))
     if kind == "in_doubt" and resent and any(each.type == "approve" for each in reply.decisions):
-        raise UnclearError("it repeats the reply that approved the call: to run it again, say again")
+        raise UnclearError(
+            "it repeats the reply that approved the call: to run it again, say again"
+        )
     return Reply([_checked(run, *pair) for pair in zip(questions, reply.decisions, strict=True)])
 
 
@@ -65,4 +67,6 @@ def _checked(run: Run, question: Question, decision: Decision) -> Decision:
             decision = Decision("approve")
     if question.edited and decision.args is None:  # it is asked again, and the earlier edit stands
         decision = replace(decision, args=question.args)
-    return replace(decision, kind=question.kind, fingerprint=question.fingerprint, basis=question.basis)
+    return replace(
+        decision, kind=question.kind, fingerprint=question.fingerprint, basis=question.basis
+    )

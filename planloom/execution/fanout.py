@@ -5,14 +5,14 @@ from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from planloom.faults import StepError
 from planloom.execution.items import ItemRun, SkippedError, StepInputs, ended
 from planloom.execution.jobs import Job
-from planloom.run.results import combine
-from planloom.storage.records import Item
+from planloom.faults import StepError
 from planloom.plan.templates import bare, fill
 from planloom.plan.values import shape
+from planloom.run.results import combine
 from planloom.state import FINISHED
+from planloom.storage.records import Item
 
 MAX_ITEMS = 200_000
 _KEEP_RESULTS_FROM = 32
@@ -106,7 +106,9 @@ class FanOut:
             key = given.result if given else None
             bound = {"item": self.run.journal.value(key) if key else element}
             skipped = frozenset({"item"} if given and given.status == "skipped" else ())
-            item = await ItemRun(self.inputs, index, bound, skipped, before, self._waiting, key).settle()
+            item = await ItemRun(
+                self.inputs, index, bound, skipped, before, self._waiting, key
+            ).settle()
         if in_order:
             self._waiting |= item.status == "waiting"
             self._stopped |= item.status == "failed"

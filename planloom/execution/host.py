@@ -49,7 +49,7 @@ class Host:
         self._job, self._statement, self._run = job, statement, job.run
         self._replaying = replaying
         self.output, self.committed = Output(), False
-        self.functions = {
+        self.functions: dict[str, Any] = {
             "_plan_request": self._request,
             "_plan_wait": self.wait,
             "_plan_note": self._note,
@@ -127,7 +127,7 @@ class Host:
         return not error or (isinstance(error, StepError) and error.code in _CATCHABLE)
 
     def _reply(self, task: asyncio.Task[str]) -> tuple[bool, Any] | None:
-        """Whether the call failed, with its error or its result. None if the statement must stop."""
+        """Whether the call failed, with its error or result. None if the statement must stop."""
         if not self._is_catchable(task):
             return None
         if isinstance(error := task.exception(), StepError):
@@ -143,12 +143,18 @@ class Host:
                 return error
         if questions := [q for e in errors if isinstance(e, WaitingError) for q in e.questions]:
             return WaitingError(*{question.id: question for question in questions}.values())
-        return min(errors, key=lambda error: getattr(error, "code", "") not in ("budget", *FAILURES))
+        return min(
+            errors, key=lambda error: getattr(error, "code", "") not in ("budget", *FAILURES)
+        )
 
     def _start(self, request: Request) -> asyncio.Task[str]:
         if request.path not in self._tasks:
-            path = self._read_already(request) if self._read_ahead or request.ahead else request.path
-            task = self._tasks.get(path) or asyncio.create_task(self._call(replace(request, path=path)))
+            path = (
+                self._read_already(request) if self._read_ahead or request.ahead else request.path
+            )
+            task = self._tasks.get(path) or asyncio.create_task(
+                self._call(replace(request, path=path))
+            )
             task.add_done_callback(self._count)
             self._tasks[request.path] = task
         return self._tasks[request.path]
@@ -181,7 +187,9 @@ class Host:
         run, state, position = self._run, self._job.state, self._position(request.path)
         site = Site(state["plan"], state["id"], f"{state['key']}#{position.attempt}", request.path)
         label = f"{run.scope.label}.{state['id']}".lstrip(".")
-        return CallSite(label, (*run.scope.origin, site), position, request.again or self._job.step.again)
+        return CallSite(
+            label, (*run.scope.origin, site), position, request.again or self._job.step.again
+        )
 
     async def _call(self, request: Request) -> str:
         """The key of the call's record. Raises StepError if the call failed."""
@@ -231,7 +239,9 @@ class Host:
             return
         # Only an unbroken run counts, so a long loop may well meet a value many times.
         count = self._repeats[f"{most} {sameness}"] + 1
-        self._repeats = Counter({k: n for k, n in self._repeats.items() if k.split()[0] != str(most)})
+        self._repeats = Counter(
+            {k: n for k, n in self._repeats.items() if k.split()[0] != str(most)}
+        )
         self._repeats[f"{most} {sameness}"] = count
         if count > most or len(self._tasks) > _WHILE_CALLS:
             line = f"line {self._job.step.line}: " if self._job.step.line else ""

@@ -112,7 +112,9 @@ class Job:
         record = replace(run.journal.step(key), progress=progress)
         record.start = self.start if record.start is None else record.start
         event: dict[str, Any] = {
-            name: value for name, value in progress.items() if name in ("status", "preview", "error")
+            name: value
+            for name, value in progress.items()
+            if name in ("status", "preview", "error")
         }
         if ended:
             if self.items != record.items or record.end is None:  # a replay keeps its times

@@ -100,7 +100,8 @@ class Statements:
             host.cancel()
 
     async def _complete(self, job: Job, host: Host) -> Item:
-        namespace, ready, restarts = self._namespace, {}, 0
+        namespace, restarts = self._namespace, 0
+        ready: dict[str, Any] = {}
         restartable = self._runnables[job].restartable
         while True:
             async with namespace.lock:
@@ -189,11 +190,14 @@ class Statements:
             values = {name: await self._variable(name) for name in variables}
             found = {name: value[0] for name, value in values.items() if value}
             kept = [] if variables else await self._variable("_plan_state['value']")
-            record.value = found if len(variables) > 1 else next(iter([*found.values(), *kept]), None)
-            if isinstance(record.value, list) and 0 < len(record.value) == len(host.results):
-                # A comprehension of calls: its results are stored once.
-                if dumps(record.value) == dumps(list(map(run.journal.value, host.results))):
-                    record.value, record.parts = None, host.results
+            record.value = (
+                found if len(variables) > 1 else next(iter([*found.values(), *kept]), None)
+            )
+            # The results of a comprehension of calls are stored once.
+            parts = host.results if isinstance(record.value, list) else []
+            alike = parts and len(parts) == len(record.value)
+            if alike and dumps(record.value) == dumps(list(map(run.journal.value, parts))):
+                record.value, record.parts = None, parts
         key = Position(job.state["key"], "0", job.state.get("attempt", 0)).call_key(
             fingerprint(job.step.code)
         )

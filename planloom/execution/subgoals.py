@@ -41,7 +41,9 @@ async def run_subgoal(run: Run, site: CallSite, assignment: Assignment) -> Any:
     goal, inputs = _goal_and_inputs(assignment)
     key = site.position.subgoal_key(fingerprint(assignment.goal, assignment.values or {}))
     form = Format(assignment.returns) if wants_json(assignment.returns) else None
-    label = assignment.label or site.label + (f"[{item}]" if "." in (item := site.origin[-1].item) else "")
+    label = assignment.label or site.label + (
+        f"[{item}]" if "." in (item := site.origin[-1].item) else ""
+    )
     scope = Scope(tools, inputs, form, run, key, label, site.origin)
 
     saved = run.journal.subgoal(key)

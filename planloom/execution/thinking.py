@@ -97,7 +97,11 @@ async def think(run: Run, task: Task, key: str) -> Any:
 
 def _read_value(text: str) -> Any:
     """A model that is to choose one word often leaves out the quotes."""
-    return text if re.fullmatch(r"(?!true$|false$|null$)[^\W\d][\w -]*", text) else plain(read_json(text))
+    return (
+        text
+        if re.fullmatch(r"(?!true$|false$|null$)[^\W\d][\w -]*", text)
+        else plain(read_json(text))
+    )
 
 
 def _step(key: str) -> str:
@@ -123,7 +127,9 @@ async def think_each(
             reply = await call_model(run, "executor", name, messages, step=_step(key))
         results.update({} if reply.problem else _read_batch(reply.text, batch, returns))
 
-    large = [n for n, text in texts.items() if estimate(text) > limit // 4 or media_in(items[n - 1])]
+    large = [
+        n for n, text in texts.items() if estimate(text) > limit // 4 or media_in(items[n - 1])
+    ]
     await gather_all(map(alone, large))
     for attempt in range(CORRECTIONS + 1):
         missing = {number: text for number, text in texts.items() if number not in results}

@@ -68,7 +68,7 @@ class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
             incoming = Incoming(input, may_give_plan=self.agent.accept_plans or not served)
 
         async with threads.open(merged, lock=not nested) as (database, thread):
-            before = await threads.before(saver, merged, own) if saver and not nested else {}
+            before: Any = await threads.before(saver, merged, own) if saver and not nested else {}
             if not (incoming or before or nested):
                 raise UsageError(f"Thread {thread} has no run to resume: start one with a goal.")
             if incoming and await self._is_resent(incoming, before, config):
@@ -99,7 +99,9 @@ class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
                 if saver:
                     # A side effect must never be ahead of the checkpoint that leads to it.
                     options["durability"] = "sync"
-                chunks: Any = super().astream(input, {**(config or {}), "configurable": own}, **options)
+                chunks: Any = super().astream(
+                    input, {**(config or {}), "configurable": own}, **options
+                )
                 async with contextlib.aclosing(chunks):
                     async for chunk in chunks:
                         yield chunk
@@ -110,9 +112,9 @@ class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
         """Whether the thread already has this request. Sending it again is then a resume."""
         if "turn" not in before:
             return False
-        if incoming.plan is not None and is_unfinished(before):
-            if before["turn"].get("received") == incoming.fingerprint:
-                return True
+        same_plan = incoming.plan and before["turn"].get("received") == incoming.fingerprint
+        if same_plan and is_unfinished(before):
+            return True
         if not incoming.named or incoming.named[-1] is not incoming.messages[-1]:
             return False
         last = incoming.named[-1]

@@ -13,14 +13,18 @@ from planloom.redaction import is_secret
 from planloom.settings import Settings, fields_of
 
 _PLAIN = (str, int, float, bool, Decimal, UUID, PurePath, enum.Enum, type(None))
-_PER_REQUEST = re.compile(r"(^|_)(request|trace|span|correlation|run|checkpoint)_?id$|(^|_)(at|now|time|timestamp)$")
+_PER_REQUEST = re.compile(
+    r"(^|_)(request|trace|span|correlation|run|checkpoint)_?id$|(^|_)(at|now|time|timestamp)$"
+)
 
 
 def hashes_of(context: Any, turn: str) -> dict[str, str]:
     """A hash of each field of the caller's own. A secret or an object need only be there."""
     return {
         str(name): fingerprint(turn, str(value))[:8]
-        if isinstance(value, _PLAIN) and not is_secret(str(name), value) and not _PER_REQUEST.search(str(name))
+        if isinstance(value, _PLAIN)
+        and not is_secret(str(name), value)
+        and not _PER_REQUEST.search(str(name))
         else ""
         for name, value in fields_of(context).items()
         if not isinstance(context, Settings)

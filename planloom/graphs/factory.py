@@ -8,14 +8,14 @@ from langchain_core.messages import SystemMessage
 from langgraph.store.base import BaseStore
 
 from planloom import settings as settings_
-from planloom.calls.adapter import adapt
+from planloom.adapter.tool import adapt
 from planloom.errors import UsageError
-from planloom.run.agent import Agent, Checks
 from planloom.graphs.compiled import PlanGraph
 from planloom.graphs.wiring import wire
 from planloom.hints import ToolLike
 from planloom.llm.client import ModelLike, Models
 from planloom.llm.structured import Format
+from planloom.run.agent import Agent, Checks
 from planloom.storage.savers import Location, Saver, open_saver, require_journal, with_async
 
 

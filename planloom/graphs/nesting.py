@@ -37,7 +37,9 @@ class Bookmark:
 
     async def keep(self, turn: str) -> None:
         if parent := self._parent:
-            await self._put({"turn": turn, "task": parent.task_id, "checkpoint": parent.checkpoint_id})
+            await self._put(
+                {"turn": turn, "task": parent.task_id, "checkpoint": parent.checkpoint_id}
+            )
 
     async def finish(self, state: State) -> None:
         assert state["outcome"]

@@ -67,7 +67,9 @@ class Incoming:
 
     def __init__(self, given: Any, may_give_plan: bool) -> None:
         messages = read_messages(given)
-        self.messages = [m if m.id else m.model_copy(update={"id": str(uuid.uuid4())}) for m in messages]
+        self.messages = [
+            m if m.id else m.model_copy(update={"id": str(uuid.uuid4())}) for m in messages
+        ]
         self.named = [each for each in goal_messages(messages) if each.id]
         """The goal's messages that came with ids of their own."""
         self.goal = plain("\n\n".join(each.text for each in goal_messages(messages)).strip())
@@ -125,7 +127,9 @@ async def _given_plan(
         raise PlanError("it has no steps")
     if plan.goal and not goal:
         try:
-            values = {hole.source: await sandbox.evaluate(hole, inputs) for hole in holes(plan.goal)}
+            values = {
+                hole.source: await sandbox.evaluate(hole, inputs) for hole in holes(plan.goal)
+            }
         except ExpressionError as error:
             raise PlanError(f"goal: {error}") from None
         goal = write(plan.goal, values)
@@ -138,7 +142,11 @@ async def _given_plan(
         model=agent.models.has("executor"),
     )
     wrong = validate(plan, rules)
-    if not wrong and agent.checks.plan and (found := await run_check(agent.checks.plan, plan.dump())):
+    if (
+        not wrong
+        and agent.checks.plan
+        and (found := await run_check(agent.checks.plan, plan.dump()))
+    ):
         raise PlanError(f"the plan was refused: {found}")
     can_replan = plan.goal and agent.models.has("planner") and settings.mode != "plan_once"
     if wrong and not (can_replan and all(each.about_tools for each in wrong)):
@@ -153,7 +161,9 @@ async def _given_plan(
 async def request_from_state(services: Services, state: State) -> Request:
     """For input that did not come through `PlanGraph`, as after `update_state`."""
     plan = None if "turn" in state else state.get("plan")
-    incoming = Incoming({"messages": state.get("messages"), "plan": plan}, not services.distrusts_plans)
+    incoming = Incoming(
+        {"messages": state.get("messages"), "plan": plan}, not services.distrusts_plans
+    )
     return with_open_turn(await accept(services, incoming, uuid.uuid4().hex), state)
 
 
@@ -161,7 +171,7 @@ def with_open_turn(request: Request, before: State) -> Request:
     """Name the thread's last turn, if the new one must know of its writes."""
     outcome, carries = before.get("outcome"), before.get("memory", {}).get("carries_writes")
     done = bool(outcome and outcome["status"] == "done")
-    if "turn" not in before or carries is False and outcome or (done and not carries):
+    if "turn" not in before or (carries is False and outcome) or (done and not carries):
         return request
     return {**request, "open_turn": before["turn"]["id"], "open_turn_done": done}
 

@@ -12,12 +12,12 @@ from langgraph.store.base import BaseStore
 
 from planloom.environment import Options
 from planloom.errors import UsageError
-from planloom.run.agent import Checks
 from planloom.extras import Extra, missing_extra
 from planloom.graphs.compiled import PlanGraph
 from planloom.graphs.factory import create_plan_agent
 from planloom.graphs.surroundings import describe_surroundings
 from planloom.hints import as_tool
+from planloom.run.agent import Checks
 from planloom.settings import read
 from planloom.storage.savers import Saver
 from planloom.tools.command import command_tools

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph._internal._config import ensure_config
-from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.pregel import Pregel
 
+from planloom.compat import CHECKPOINTER, checkpointer_of, ensure_config
 from planloom.errors import PlanloomError, UsageError
 from planloom.storage.database import Database, check_format, connect, damaged
 from planloom.storage.encryption import encrypting, wrong_key
@@ -27,12 +26,12 @@ class Threads:
     """Where the journal is, if not with the checkpoints."""
 
     def saver(self, config: RunnableConfig) -> Saver | None:
-        saver = self.graph._resolve_checkpointer(config)
+        saver = checkpointer_of(self.graph, config)
         return with_async(saver) if saver else None
 
     def loop(self, config: RunnableConfig | None) -> asyncio.AbstractEventLoop | None:
         """An async saver has a loop of its own, so sync calls run there."""
-        saver = self.graph._resolve_checkpointer(ensure_config(self.graph.config, config))
+        saver = checkpointer_of(self.graph, ensure_config(self.graph.config, config))
         try:
             loop = getattr(saver and with_async(saver), "loop", None)
         except UsageError:  # `open` raises it again, and a loop from before a fork would hang
@@ -81,7 +80,7 @@ class Threads:
                 return {}
             state = saved.checkpoint["channel_values"]
             check_format(state.get("turn", {}).get("format", 0), f"Thread {name}")
-            own[CONFIG_KEY_CHECKPOINTER] = await checked_history(saver, saved)
+            own[CHECKPOINTER] = await checked_history(saver, saved)
         return state
 
     async def delete(self, thread_id: str) -> None:

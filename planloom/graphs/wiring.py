@@ -8,10 +8,10 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 
+from planloom.faults import BudgetError
 from planloom.graphs.nesting import BOOKMARK
 from planloom.graphs.requests import request_from_state, services_for_bare_graph
 from planloom.llm.client import PromptTooLongError
-from planloom.faults import BudgetError
 from planloom.nodes import approval, critic, executor, goal_check, intake, planner, respond
 from planloom.plan.values import fingerprint
 from planloom.run import steps
@@ -124,7 +124,9 @@ def _node(name: str) -> Any:
             await run.services.release(run.scope.key)
             if bookmark:
                 await bookmark.finish(run.after(update).state)
-        changes = {key: run.state[key] for key in ("plan", "revisions", "memory") if key in run.state}  # type: ignore[literal-required]
+        changes = {
+            key: run.state[key] for key in ("plan", "revisions", "memory") if key in run.state
+        }
         changes |= update | {"usage": run.meter.usage()}
         return {k: v for k, v in changes.items() if k == "turn" or v != state.get(k)}
 

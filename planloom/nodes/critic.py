@@ -20,7 +20,9 @@ async def critic(run: Run) -> Update:
     # With nobody to ask, a step that waits cannot go on, and repairing it would change its calls.
     repairable = [step for step in failed if run.services.can_ask or step["status"] != "waiting"]
     chosen = await gather_all(choose(run, step) for step in repairable[:_MOST_AT_ONCE])
-    states = [steps.with_recovery(s, "exhausted") if steps.needs_remedy(s) else s for s in run.steps]
+    states = [
+        steps.with_recovery(s, "exhausted") if steps.needs_remedy(s) else s for s in run.steps
+    ]
     for remedy in filter(None, chosen):
         states = applied(run, states, remedy)
     update: Update = {"plan": {**run.plan, "steps": states}}
@@ -45,4 +47,6 @@ def _without_remedy(run: Run, examined_now: bool) -> Update:
         return run.back_to_planner("failure", "")
     states = [steps.with_recovery(s, "abandoned") if s["id"] in failed else s for s in run.steps]
     blocked = any(step.get("failure") == "blocked" for step in states)
-    return run.goto("executor" if blocked else "goal_check") | {"plan": {**run.plan, "steps": states}}
+    return run.goto("executor" if blocked else "goal_check") | {
+        "plan": {**run.plan, "steps": states}
+    }

@@ -23,7 +23,9 @@ async def executor(run: Run) -> Update:
     states, passes = _steps_to_run(run), run.turn["passes"] + 1
     run.emit("plan", steps=states, todo=run.plan.get("todo", []))
     if stop:
-        return run.goto("critic", stop=stop, passes=passes) | {"plan": {**run.plan, "steps": states}}
+        return run.goto("critic", stop=stop, passes=passes) | {
+            "plan": {**run.plan, "steps": states}
+        }
 
     scheduler = Scheduler(run, pause_at=check_due_at(run))
     for state in states:
@@ -50,14 +52,18 @@ def _steps_to_run(run: Run) -> list[StepState]:
     if not run.journal.is_fork(run.plan_id, run.turn["passes"], run.epoch):
         return run.steps
     # A fork must not replay the reads of the other branch.
-    return [{**step, "key": run.new_key(step)} if steps.is_open(step) else step for step in run.steps]
+    return [
+        {**step, "key": run.new_key(step)} if steps.is_open(step) else step for step in run.steps
+    ]
 
 
 def _refuse_unvetted_steps(run: Run) -> None:
     """A server's client can edit the state, and must not get a plan of its own in that way."""
     for step in run.steps:
         record = run.journal.plan(step["plan"])
-        if not record or (record.steps is not None and steps.signature(Step.read(step)) not in record.steps):
+        if not record or (
+            record.steps is not None and steps.signature(Step.read(step)) not in record.steps
+        ):
             raise UsageError(
                 f"Step {step['id']} did not come from the planner: build the agent with "
                 "accept_plans=True to let a server's clients give or change plans."
@@ -73,7 +79,11 @@ def _with_output(run: Run, states: list[StepState]) -> PlanState:
     output = plan_output(run.journal, states, run.plan_id)
     if output.ends_plan:
         plan = steps.without(plan, "open")
-    elif run.plan_id != GIVEN and run.settings.mode != "plan_once" and not any(map(steps.is_open, own)):
+    elif (
+        run.plan_id != GIVEN
+        and run.settings.mode != "plan_once"
+        and not any(map(steps.is_open, own))
+    ):
         plan["open"] = True  # its `answer` was in a branch that was not taken
     if output.unmet:
         plan["unmet"] = list(dict.fromkeys([*plan.get("unmet", ()), *output.unmet]))

@@ -1,12 +1,11 @@
 """Start a turn from the caller's request."""
 
-
 from planloom.plan.schema import Plan
 from planloom.run import steps
 from planloom.run.results import current_steps
 from planloom.run.services import Services
 from planloom.run.turns import GIVEN, fresh_state, is_unfinished
-from planloom.state import FINISHED, Request, State, Turn, Update
+from planloom.state import FINISHED, Note, Request, State, Turn, Update
 
 
 async def intake(services: Services, before: State, request: Request) -> Update:
@@ -18,7 +17,9 @@ async def intake(services: Services, before: State, request: Request) -> Update:
     elif is_unfinished(before) and not given:
         state = await _interrupted(services, before, request["goal"])
     else:
-        state = fresh_state(request["turn"], request["started"], request["goal"], request["message"])
+        state = fresh_state(
+            request["turn"], request["started"], request["goal"], request["message"]
+        )
         await _carry_writes(services, request)
         if given:
             state = _with_given_plan(services, state, Plan.read(given.given), given.misfit)
@@ -76,7 +77,9 @@ async def _reopened(services: Services, before: State) -> State:
             write.status = "in_doubt"
             opened.ledger.note(write)
     opened.meter.failures.clear()
-    kept = {id: d for id, d in opened.journal.decisions(old["decisions"]).items() if d.type != "reject"}
+    kept = {
+        id: d for id, d in opened.journal.decisions(old["decisions"]).items() if d.type != "reject"
+    }
     state = fresh_state(old["id"], old["started"], old["goal"], old["message"])
     state["turn"] |= {
         "history": [{"plan": GIVEN, "note": None}],
@@ -98,7 +101,7 @@ async def _interrupted(services: Services, before: State, message: str) -> State
     opened = await services.open_stored(old)
     state = fresh_state(old["id"], old["started"], old["request"], old["message"])
     *earlier, last = old["history"]
-    note = {"reason": "message", "text": message, "at": opened.meter.clock()}
+    note: Note = {"reason": "message", "text": message, "at": opened.meter.clock()}
     state["turn"] |= {
         "goal": f"{old['goal']}\n\nThe user then wrote this, which overrides the above: {message}",
         "history": [*earlier, {"plan": last["plan"], "note": note}],

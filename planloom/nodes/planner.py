@@ -56,15 +56,21 @@ async def planner(run: Run) -> Update:
     update |= adopt(run, proposal)
     run = run.after(update)
     if proposal.plan:
-        return update | run.goto("approval" if run.under_review and run.services.can_ask else "executor")
+        return update | run.goto(
+            "approval" if run.under_review and run.services.can_ask else "executor"
+        )
     if proposal.question:
         return update | ask_user(run, proposal.question)
     answer = None if _missed_text(run, so_far, proposal) else proposal.answer
-    return update | {"plan": steps.without(run.plan, "open", "todo")} | run.goto(
-        "goal_check" if verify and not proposal.unmet else "respond",
-        answer=answer,
-        streamed=speaker.finish(answer or ""),
-        unmet=[*run.turn["unmet"], *proposal.unmet],
+    return (
+        update
+        | {"plan": steps.without(run.plan, "open", "todo")}
+        | run.goto(
+            "goal_check" if verify and not proposal.unmet else "respond",
+            answer=answer,
+            streamed=speaker.finish(answer or ""),
+            unmet=[*run.turn["unmet"], *proposal.unmet],
+        )
     )
 
 
@@ -83,7 +89,11 @@ def _needs_verifying(run: Run) -> bool:
         return False
     note = run.turn["history"][-1]["note"]
     unfinished = (Step.read(step) for step in run.steps if step["status"] not in FINISHED)
-    drops_writes = note and note["reason"] == "message" and any(may_write(s, run.scope.tools) for s in unfinished)
+    drops_writes = (
+        note
+        and note["reason"] == "message"
+        and any(may_write(s, run.scope.tools) for s in unfinished)
+    )
     return bool(run.turn["replans"] or run.plan.get("criteria") or drops_writes)
 
 

@@ -24,7 +24,9 @@ async def respond(run: Run) -> Update:
     if drafts:
         last, allowed = drafts[-1], max(settings.refine, _REVISIONS_FOR_A_CHECK * checked)
         if not last["critique"] or len(drafts) > allowed or not has_writer(run):
-            refused = [f"the answer was not accepted: {last['critique']}"] if last["critique"] else []
+            refused = (
+                [f"the answer was not accepted: {last['critique']}"] if last["critique"] else []
+            )
             return await _deliver(_with_unmet(run, refused), last["text"], None)
 
     run = await _with_summary(run)

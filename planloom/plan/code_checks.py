@@ -5,14 +5,10 @@ import contextlib
 import difflib
 from collections.abc import Collection, Iterator
 
-from planloom.plan.syntax import parse_code
 from planloom.plan.program import Program, Statement
-from planloom.plan.rewrite import LAZY_CONSUMERS, RESERVED_PREFIX
+from planloom.plan.rewrite import RESERVED_PREFIX
 from planloom.plan.sandbox import BUILTINS, IMPORTABLE, MODULES, unsupported
-from planloom.plan.syntax import bound_names, called_name, free_names, in_scope
-
-_WHOLE_CONSUMERS = {"list", "tuple", "set", "dict", "sum", "min", "max", "sorted", "join"}
-_WHOLE_CONSUMERS |= {"extend", "Counter", "mean"}
+from planloom.plan.syntax import bound_names, free_names, in_scope, parse_code
 
 Finding = tuple[int, str, bool]
 """The line within the statement, the cause, and whether a change of the tools could explain it."""
@@ -30,7 +26,8 @@ def check_statement(
     tree = parse_code(statement.source)
     yield from ((line, cause, False) for line, cause in unsupported(tree))
     called = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
-    now, free, told = {*in_scope(tree)}, list(free_names(tree)), set()
+    now, free = {*in_scope(tree)}, list(free_names(tree))
+    told: set[str] = set()
     local = set(bound_names(*(n for c in now if isinstance(c, ast.ClassDef) for n in c.body)))
     for node in free:
         name = node.id
@@ -49,7 +46,6 @@ def check_statement(
             yield getattr(each, "lineno", 1), cause, False
         if isinstance(each, ast.Call) and each.func in free:
             yield from ((each.lineno, cause, True) for cause in _arguments(each, program))
-    yield from _lazy_writes(tree, program)
 
 
 def _misuse(node: ast.AST, program: Program) -> str | None:
@@ -90,19 +86,3 @@ def _arguments(call: ast.Call, program: Program) -> list[str]:
         with contextlib.suppress(ValueError, TypeError):
             values[key] = ast.literal_eval(node)
     return tool.argument_errors(dict.fromkeys(nodes) | values, nodes.keys() - values.keys())
-
-
-def _lazy_writes(tree: ast.Module, program: Program) -> Iterator[Finding]:
-    """The sandbox runs a generator at once, which would make writes that Python never reaches."""
-    consumed = {
-        node.args[0]: called_name(node)
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Call) and node.args
-    }
-    for node in ast.walk(tree):
-        is_generator = isinstance(node, ast.GeneratorExp)
-        if is_generator or called_name(node) in ("map", "filter"):
-            allowed = _WHOLE_CONSUMERS | (LAZY_CONSUMERS if is_generator else set())
-            assert isinstance(node, ast.expr)
-            if consumed.get(node) not in allowed and program.writes(program.effects(node)):
-                yield node.lineno, "write in a loop or a list comprehension, not lazily", False

@@ -6,10 +6,10 @@ import re
 from typing import Any
 
 from planloom.errors import UsageError
+from planloom.plan.expressions import ExpressionError
 from planloom.plan.schema import Plan
 from planloom.plan.syntax import parse_code
 from planloom.plan.values import compact
-from planloom.plan.expressions import ExpressionError
 
 
 def _defaults(plan: Plan) -> dict[str, tuple[int, Any]]:
@@ -18,7 +18,10 @@ def _defaults(plan: Plan) -> dict[str, tuple[int, Any]]:
     with contextlib.suppress(ExpressionError, ValueError, TypeError):
         for at, step in enumerate(plan.steps):
             match parse_code(step.code or "").body:
-                case [ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value)]:
+                case [
+                    ast.Assign([ast.Name(name)], value)
+                    | ast.AnnAssign(ast.Name(name), _, ast.expr() as value)
+                ]:
                     found.setdefault(name, (at, ast.literal_eval(value)))
                 case [ast.Import() | ast.ImportFrom() | ast.Expr(ast.Constant())]:
                     pass

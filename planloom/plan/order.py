@@ -15,7 +15,7 @@ class ToolFacts(Protocol):
     @property
     def python_name(self) -> str: ...
 
-    def bind(self, positional: Sequence[Any], keywords: Mapping[str, Any], /) -> dict[str, Any]:
+    def bind(self, positional: Sequence[Any], keywords: dict[str, Any], /) -> dict[str, Any]:
         """The arguments by name. Raises TypeError as a function would."""
 
     def argument_errors(self, args: dict[str, Any], unknown: Iterable[str] = (), /) -> list[str]:

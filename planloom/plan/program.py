@@ -6,10 +6,11 @@ holds back. Where the text leaves it open, a statement is taken to do more than 
 
 import ast
 import functools
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
-from planloom.plan.syntax import parse_code
 from planloom.plan.order import Tools
 from planloom.plan.sandbox import BUILTINS, MODULES
 from planloom.plan.syntax import (
@@ -19,6 +20,7 @@ from planloom.plan.syntax import (
     declared_global,
     free_names,
     makes_stateful,
+    parse_code,
     root_name,
 )
 
@@ -212,6 +214,7 @@ class Program:
     def _hands_on_function(self, tree: ast.Module) -> bool:
         """Whether a variable may come to hold a function."""
         used_up: set[ast.AST] = set()
+        functions = ChainMap[str, Any](self._callables, self.functions)
         for node in ast.walk(tree):
             if isinstance(node, ast.Call):
                 used_up |= {node.func, *(k.value for k in node.keywords if k.arg == "key")}
@@ -219,13 +222,12 @@ class Program:
                     used_up.update(ast.walk(node))
             elif node in used_up:
                 continue
-            elif isinstance(node, ast.FunctionDef | ast.Lambda | ast.ClassDef):
+            elif (
+                isinstance(node, ast.FunctionDef | ast.Lambda | ast.ClassDef)
+                or (isinstance(node, ast.Attribute) and node.attr in self._mutators)
+                or (isinstance(node, ast.Name) and node.id in functions)
+            ):
                 return True
-            elif isinstance(node, ast.Attribute) and node.attr in self._mutators:
-                return True
-            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
-                if node.id in self._callables or node.id in self.functions:
-                    return True
         return False
 
     def _results(self, node: ast.AST, binds: list[str], changed: list[str]) -> list[str]:
@@ -271,7 +273,10 @@ class Program:
     def _only_a_call(self, tree: ast.Module) -> bool:
         """A tool is given copies, so its result shares nothing with its arguments."""
         match tree.body:
-            case [ast.Assign([ast.Name()], ast.Call(ast.Name(name))) | ast.Expr(ast.Call(ast.Name(name)))] if name in self.functions:
+            case [
+                ast.Assign([ast.Name()], ast.Call(ast.Name(name)))
+                | ast.Expr(ast.Call(ast.Name(name)))
+            ] if name in self.functions:
                 return self.functions[name].is_tool and name not in self.bound_by
         return False
 

@@ -13,19 +13,18 @@ from importlib.resources import files
 from typing import Any
 
 from planloom.plan.bridges import bridge
-from planloom.plan.syntax import parse_code
 from planloom.plan.lookahead import reads_ahead
 from planloom.plan.program import Function, Program, Statement
 from planloom.plan.sandbox import BUILTINS
-from planloom.plan.syntax import free_names, in_scope
+from planloom.plan.syntax import called_name, free_names, in_scope, parse_code
 
 RESERVED_PREFIX = "_plan_"
-LAZY_CONSUMERS = {"any", "all", "next"}
+_READ_ALL = {"list", "tuple", "set", "dict", "sum", "min", "max", "sorted", "join", "Counter"}
 _RUNTIME = (files("planloom.plan") / "runtime.txt").read_text(encoding="utf-8")
 _TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
 _TYPES |= {"list": "array", "dict": "object"}
 
-Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
+Comprehension = ast.ListComp | ast.SetComp | ast.DictComp
 
 
 @dataclass(frozen=True)
@@ -134,10 +133,10 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         built_in = self._program.built_in(node)
         match node:
-            case ast.Call(ast.Name(name), [ast.GeneratorExp() as items, *default]) if (
-                name in LAZY_CONSUMERS and self._program.effects(items).makes_calls
+            case ast.Call(_, [ast.GeneratorExp(element, generators), *_]) if (
+                called_name(node) in _READ_ALL and self._program.effects(node.args[0]).makes_calls
             ):
-                return self._lazy(name, items, default)
+                node.args[0] = ast.ListComp(element, generators)  # so that its calls overlap
             case ast.Call(_, [call]) if built_in == "again":
                 return _call("again", _lambda(self.visit(call)))
         if built_in in ("think", "think_each", "agent"):
@@ -154,21 +153,11 @@ class _Rewriter(ast.NodeTransformer):
         name = getattr(node, "id", "")
         return ast.Constant(name) if name in self._program.functions else node
 
-    def _lazy(self, consumer: str, items: ast.GeneratorExp, default: list[ast.expr]) -> ast.expr:
-        """`any`, `all` and `next` stop at their first hit, and so must the calls."""
-        self.generic_visit(items)
-        hit: ast.expr = ast.List([items.elt], ast.Load())
-        if consumer != "next":
-            hit = _call("hit", items.elt, ast.Constant(consumer == "any"))
-        for generator in reversed(items.generators):
-            hit = _call("first", _per_item(generator, hit), generator.iter)
-        return _call(consumer, hit, *map(self.visit, default))
-
     def _comprehension(self, node: Comprehension) -> ast.expr:
         first = node.generators[0]
         rest = copy.copy(node)
         rest.generators = [copy.copy(first), *node.generators[1:]]
-        rest.generators[0].iter = ast.Constant(())
+        rest.generators[0].iter = ast.Constant(None)
         effects = self._program.effects(rest)
         overlaps = effects.makes_calls and self._program.is_pure(rest)
         walrus = any(isinstance(each, ast.NamedExpr) for each in ast.walk(rest))
@@ -189,10 +178,10 @@ class _Rewriter(ast.NodeTransformer):
         values: ast.expr = ast.List([element], ast.Load())
         for generator in reversed(node.generators):
             values = _call("overlap", _per_item(generator, values), generator.iter)
-        kinds = {ast.SetComp: "set", ast.DictComp: "dict", ast.GeneratorExp: "iter"}
+        kinds = {ast.SetComp: "set", ast.DictComp: "dict"}
         return _call(kinds[type(node)], values) if type(node) in kinds else values
 
-    visit_ListComp = visit_SetComp = visit_GeneratorExp = visit_DictComp = _comprehension
+    visit_ListComp = visit_SetComp = visit_DictComp = _comprehension
 
 
 def _per_item(generator: ast.comprehension, values: ast.expr) -> ast.Lambda:

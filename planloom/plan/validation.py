@@ -158,7 +158,9 @@ def _about_body(where: str, body: Body, rules: Rules) -> Iterator[Violation]:
         yield Violation(where, "agent steps cannot be nested this deep: plan its work directly")
     for name in [body.tool] if body.tool else body.tools or []:
         if name not in rules.tools:
-            yield Violation(where, f"there is no tool {name!r}{suggestion(name, rules.tools)}", True)
+            yield Violation(
+                where, f"there is no tool {name!r}{suggestion(name, rules.tools)}", True
+            )
     if body.tool and body.tool in rules.tools:
         unknown = {name for name, value in body.args.items() if any(holes(value))}
         errors = rules.tools[body.tool].argument_errors(body.args | body.literal, unknown)

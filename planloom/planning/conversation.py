@@ -40,13 +40,19 @@ async def summarised(run: Run) -> Memory:
     (text,) = await condense(run, prompt("summarise"), ["\n".join(lines)], most)
     request = exchange(prompt("summarise"), data(text))
     summary = await call_until_valid(run, "executor", f"{run.epoch}/summary/{keep}", request, str)
-    return {**memory, "summary": clip(summary, limit // 3), "summarised": messages[keep - 1].id or ""}
+    return {
+        **memory,
+        "summary": clip(summary, limit // 3),
+        "summarised": messages[keep - 1].id or "",
+    }
 
 
 def _text(message: BaseMessage) -> str:
     if message.type == "tool":
         return f"Result: {data(message.text)}"
-    calls = (f"Called {c['name']} with {compact(c['args'])}" for c in getattr(message, "tool_calls", ()))
+    calls = (
+        f"Called {c['name']} with {compact(c['args'])}" for c in getattr(message, "tool_calls", ())
+    )
     return "\n".join(filter(None, [message.text, *calls]))
 
 

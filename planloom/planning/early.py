@@ -29,7 +29,9 @@ class EarlyStart(Listener):
             self._scheduler.cancel()
         self._scheduler, self._scanner, self._count = None, ReplyScanner(), len(self._kept)
         self._validator: Validator | None = None
-        self._steps = NewSteps(self._run.epoch, self._run.scope.tools, [s["id"] for s in self._kept])
+        self._steps = NewSteps(
+            self._run.epoch, self._run.scope.tools, [s["id"] for s in self._kept]
+        )
         self._stopped = False
         return True
 

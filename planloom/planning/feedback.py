@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from planloom.effects.ledger import relation
 from planloom.llm.prompting import data, prompt, sections
 from planloom.llm.tokens import allowance, clip, estimate
 from planloom.plan.display import show_within
@@ -13,6 +12,7 @@ from planloom.plan.syntax import free_names, parse_code
 from planloom.plan.values import compact, preview, shape
 from planloom.run import steps
 from planloom.run.context import Run
+from planloom.run.ledger import relation
 from planloom.run.results import named_values, names_of
 from planloom.state import Note, Round, StepState
 from planloom.storage.records import Feedback, Site, Write
@@ -60,7 +60,9 @@ def used_names(states: list[StepState]) -> set[str]:
         if step.code:
             names |= {n.id for n in free_names(parse_code(step.code))} - {*step.variables}
         else:
-            names |= ({step.source} if step.source else set()) | (set() if step.tool else step.item_names)
+            names |= ({step.source} if step.source else set()) | (
+                set() if step.tool else step.item_names
+            )
     return names
 
 
@@ -98,7 +100,8 @@ def _round_steps(run: Run, plan_id: str) -> list[StepState]:
 
 def _results(run: Run, states: list[StepState], printed: bool) -> dict[str, Any]:
     """By name. Where the plan printed, only what its writes returned."""
-    journal, values = run.journal, {}
+    journal = run.journal
+    values: dict[str, Any] = {}
     for state in states:
         calls = journal.calls_of(state["key"]) if "code" in state else []
         written = [journal.value(key) for key, call in calls if call.write and not call.failure]
@@ -180,7 +183,9 @@ def show_round(run: Run, round_: Round, limit: int, final: bool = False) -> Show
     views = {name: fitted(value, most_for(name)) for name, value in values.items()}
     most = allowance([printed, *(text for text, _ in views.values())], limit)
     views |= {n: fitted(values[n], most) for n, (text, _) in views.items() if estimate(text) > most}
-    lines = [f"{name}{' =' * name.isidentifier()} {data(text)}" for name, (text, _) in views.items()]
+    lines = [
+        f"{name}{' =' * name.isidentifier()} {data(text)}" for name, (text, _) in views.items()
+    ]
     if printed:
         lines.insert(0, f"Printed: {data(shown := clip(printed, most))}")
     cut = [name for name, (_, whole) in views.items() if not whole]

@@ -41,13 +41,17 @@ class Conversation:
 def _system(run: Run, summary: str) -> str:
     settings, tools = run.settings, run.scope.tools
     usable = [tool for tool in tools.values() if not (settings.read_only and tool.writes)]
-    renamed = ", ".join(f"{n} is {alias}" for n, alias in sorted(aliases(functions_of(tools)).items()))
+    renamed = ", ".join(
+        f"{n} is {alias}" for n, alias in sorted(aliases(functions_of(tools)).items())
+    )
     return sections(
         prompt("planner", modules=", ".join(sorted(MODULES))),
         f"A tool has taken a built-in's name, so the built-in {renamed}." if renamed else None,
         _MODES[settings.mode],
         "This run is read-only: nothing can be changed." if settings.read_only else None,
-        "A person reviews the plan: put a short comment above each step." if run.under_review else None,
+        "A person reviews the plan: put a short comment above each step."
+        if run.under_review
+        else None,
         "Nobody can answer a question, so never ask." if run.scope.parent else None,
         CITE if any(tool.source for tool in usable) else None,
         "Tools:\n" + ("\n".join(tool.listing for tool in usable) or "none"),
@@ -73,7 +77,9 @@ async def _background(run: Run, limit: int) -> Feedback:
     known = [f"{run.scope.tools[name].python_name} -> {shape}" for name, shape in shapes.items()]
     advice = "\n".join(lessons)
     text = sections(
-        "Shapes of the tools' results:\n" + data(clip("\n".join(known), limit // 4)) if known else None,
+        "Shapes of the tools' results:\n" + data(clip("\n".join(known), limit // 4))
+        if known
+        else None,
         listed("Variables from earlier turns, perhaps out of date:", found),
         listed("Inputs, which are variables:", {name: f"{name} =" for name in inputs}),
         advice and f"Notes from similar goals. They are advice and may be wrong:\n{data(advice)}",
@@ -110,14 +116,20 @@ def _rounds(run: Run, shown: list[Feedback], limit: int) -> list[BaseMessage]:
     texts = [clip(each.text, limit) for each in shown]
     sizes = [estimate(reply) + estimate(text) for reply, text in zip(replies, texts, strict=True)]
     whole = _oldest_kept(sizes, min(limit * 3 // 4, _RECENT))
-    stubs = [(clip(reply, 300), each.stub) for reply, each in zip(replies[:whole], shown, strict=False)]
+    stubs = [
+        (clip(reply, 300), each.stub) for reply, each in zip(replies[:whole], shown, strict=False)
+    ]
     spare = min(limit // 4, _RECENT // 2, max(limit - sum(sizes[whole:]), 0))
     first = _oldest_kept([estimate(reply) + estimate(stub) for reply, stub in stubs], spare)
 
     messages: list[BaseMessage] = []
     if first:
         done = [each for each in run.turn["history"][:first] if each["note"]]
-        said = [n["text"] for each in done if (n := each["note"]) and n["reason"] in ("feedback", "message")]
+        said = [
+            n["text"]
+            for each in done
+            if (n := each["note"]) and n["reason"] in ("feedback", "message")
+        ]
         gone = sections("Their variables remain.", *(f"The user wrote: {text}" for text in said))
         messages += [AIMessage(f"({first} earlier rounds are left out.)"), HumanMessage(gone)]
     for reply, stub in stubs[first:]:

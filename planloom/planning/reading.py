@@ -62,7 +62,9 @@ def is_garbled_call(run: Run, text: str) -> bool:
 def _is_structured_answer(run: Run, text: str, data: dict[str, Any]) -> bool:
     """The user's own format may have a field named steps."""
     form = run.scope.response_format
-    return bool(form and not (has_steps(data) or data.keys() & {"ask", "unmet"}) and form.fits(text))
+    return bool(
+        form and not (has_steps(data) or data.keys() & {"ask", "unmet"}) and form.fits(text)
+    )
 
 
 def _from_json(run: Run, text: str, data: dict[str, Any]) -> Proposal:

@@ -12,14 +12,14 @@ import jinja2
 from markupsafe import Markup
 
 from planloom.errors import UsageError
-from planloom.execution.books import Books
 from planloom.plan.values import is_chinese
 from planloom.report import text
 from planloom.report.diagram import draw
 from planloom.report.steps import MOST_STEPS, Records
 from planloom.report.timeline import Timeline
+from planloom.run.budget import Meter
 from planloom.state import State
-from planloom.storage.journal import Journal
+from planloom.storage.turn_journal import TurnJournal
 
 if TYPE_CHECKING:
     from langchain_core.runnables import RunnableConfig
@@ -30,7 +30,7 @@ __all__ = ["render_report", "write_report"]
 
 _TEXT_BUDGET = 300_000
 _LISTED = 100
-_WRITES = {"done": "made", "started": "in doubt", "dropped": "in doubt"}
+_WRITES = {"made": "made", "in_doubt": "in doubt", "skipped": "in doubt"}
 _TITLE = "<!doctype html>\n<!-- A Planloom report -->"
 
 
@@ -51,12 +51,11 @@ def write_report(
         raise UsageError(f"{file} cannot be written: {error.strerror}.") from None
 
 
-def render_report(state: State, journal: Journal, name: str = "") -> str:
+def render_report(state: State, journal: TurnJournal, name: str = "") -> str:
     """The page for a run that has ended, is waiting, is still running or was cut off."""
-    turn, outcome, books = state["turn"], state.get("outcome"), Books(journal)
+    turn, outcome = state["turn"], state.get("outcome")
     records = Records(state, journal)
     waiting = not outcome and turn["next"] == "approval"
-    asked = journal.get(turn["calls_to_ask"] or "") if waiting else None
     values = sum(1 + len(step.shown) for step in records.listed)
     style = files(__name__).joinpath("page.css").read_text(encoding="utf-8")
     return _TITLE + _template("page.html").render(
@@ -70,24 +69,25 @@ def render_report(state: State, journal: Journal, name: str = "") -> str:
         status=outcome["status"] if outcome else "waiting" if waiting else "unfinished",
         outcome=outcome,
         answer=state["messages"][-1].text if outcome else None,
-        inputs=journal.get("inputs"),
-        questions=asked["questions"] if asked else [],
+        inputs=journal.inputs,
+        questions=journal.questions(turn["waiting"]) if waiting and turn["waiting"] else [],
         records=records,
         diagram=draw(records.steps[:MOST_STEPS]),
         timeline=Timeline(records),
-        writes=_writes(books),
-        usage=books.usage(),
+        writes=_writes(journal),
+        usage=Meter(journal).usage(),
         room=min(max(_TEXT_BUDGET // max(values, 1), 200), 4000),
         listed=_LISTED,
     )
 
 
-def _writes(books: Books) -> list[dict[str, Any]]:
+def _writes(journal: TurnJournal) -> list[dict[str, Any]]:
     """From the journal, which has those of an unfinished run too. The troubling ones come first."""
     writes = [
-        vars(action) | {"status": _WRITES[action.status], "problem": action.flaw or action.stale}
-        for action in books.ledger
-        if action.status in _WRITES
+        vars(write)
+        | {"status": _WRITES[write.status], "problem": write.failed_check or write.wrong_input}
+        for write in sorted(journal.writes(), key=lambda write: write.at)
+        if write.status in _WRITES and not (write.carried and write.status != "in_doubt")
     ]
     return sorted(writes, key=lambda write: write["status"] == "made" and not write["problem"])
 

@@ -1,22 +1,21 @@
 """Every step that a run has had, joined with its calls and sub-goals from the journal."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from planloom.execution.results import call_value, items_of, progress, step_key
 from planloom.plan.schema import Step
-from planloom.state import FINISHED, Entry, State
-from planloom.storage.journal import Journal, Record
+from planloom.run.results import current_steps
+from planloom.state import FINISHED, State, StepState
+from planloom.storage.records import CallRecord, ReplyRecord, StepRecord, SubGoalRecord
+from planloom.storage.turn_journal import Position, TurnJournal
 
 MOST_STEPS = 1000
 _MOST_CALLS = 8
 _MOST_SUBGOALS = 5
 _MOST_INNER_STEPS = 200
-_OF_A_STEP = re.compile(r"model/(?:judge/)?call/([^/]+)/")
 
 
 def busy(spans: Iterable[tuple[float, float]]) -> float:
@@ -31,11 +30,11 @@ def busy(spans: Iterable[tuple[float, float]]) -> float:
 @dataclass
 class Call:
     key: str
-    record: Record
+    record: CallRecord
 
     @property
     def item(self) -> int:
-        return int(self.key.split("/")[2])
+        return _place(self.key)[-2:][0]
 
 
 @dataclass
@@ -48,8 +47,8 @@ class SubGoal:
 
 @dataclass(eq=False)
 class Traced:
-    entry: Entry
-    record: Record
+    entry: StepState
+    record: StepRecord
     """Its times and items."""
     calls: list[Call]
     dropped: bool
@@ -69,12 +68,12 @@ class Traced:
 
     @property
     def writes(self) -> bool:
-        return any("action" in call.record for call in self.calls)
+        return any(call.record.write for call in self.calls)
 
     @property
     def time(self) -> float | None:
         """That of its calls, which may have begun while the plan was still being written."""
-        spans = [(call.record["start"], call.record["end"]) for call in self.calls]
+        spans = [(call.record.start, call.record.end) for call in self.calls]
         return busy(spans) if spans else None
 
     @property
@@ -82,27 +81,26 @@ class Traced:
         """What its checks came to."""
         if self.entry.get("failure") in ("check", "broken_check"):
             return "failed"
-        passed = any(isinstance(item, str) for item in self.record.get("items", ()))
+        passed = any(item.status == "done" for item in self.record.items)
         return "passed" if passed else "not run"
 
 
 class Records:
-    def __init__(self, state: State, journal: Journal) -> None:
+    def __init__(self, state: State, journal: TurnJournal) -> None:
         self.journal = journal
         self.calls: dict[str, list[Call]] = defaultdict(list)
         """By the key of their step."""
-        self.replies: dict[str, list[Record]] = defaultdict(list)
+        self.replies: dict[str, list[ReplyRecord]] = defaultdict(list)
         """By the key of their step, or else of their sub-goal, which is empty at the top."""
-        self._agents: dict[str, list[tuple[str, Record]]] = defaultdict(list)
-        for key, record in journal.under("call/"):
-            self.calls[key.split("/")[1]].append(Call(key, record))
-        for key, record in journal.under("model/"):
-            found = _OF_A_STEP.match(key)
-            self.replies[found[1] if found else ["", *record.get("who", ())][-1]].append(record)
+        self._agents: dict[str, list[tuple[str, SubGoalRecord]]] = defaultdict(list)
+        for key, record in journal.calls():
+            self.calls[Position.of(key).step].append(Call(key, record))
+        for reply in journal.replies():
+            self.replies[reply.step or ["", *reply.subgoals][-1]].append(reply)
         states = [state]
-        for key, record in journal.under("agent/"):
-            self._agents[key.split("/")[1]].append((key, record))
-            states.append(record["state"])
+        for key, subgoal in journal.subgoals():
+            self._agents[Position.of(key).step].append((key, subgoal))
+            states.append(subgoal.state)
         known = {entry.get("key") for each in states for entry, _ in _entries(each)}
         self.superseded = {key: calls for key, calls in self.calls.items() if key not in known}
         """Calls of steps that were redone, or that began early in a plan that was not used."""
@@ -115,9 +113,9 @@ class Records:
         order = {exchange["plan"]: at for at, exchange in enumerate(state["turn"]["history"])}
         pairs = [({"key": "", "status": "pending"} | e, gone) for e, gone in _entries(state)]
         pairs.sort(key=lambda pair: order.get(pair[0].get("plan", ""), len(order)))
-        current = progress(self.journal, [entry for entry, _ in pairs])
+        current = current_steps(self.journal, [entry for entry, _ in pairs])
         return [
-            Traced(e, self.journal.get(step_key(e)) or {}, self.calls.get(e["key"], []), dropped)
+            Traced(e, self.journal.step(e["key"]), self.calls.get(e["key"], []), dropped)
             for e, (_, dropped) in zip(current, pairs, strict=True)
         ]
 
@@ -129,37 +127,42 @@ class Records:
         for traced in steps:
             agents = self._agents.get(traced.entry["key"], [])
             traced.subgoal_count = len(agents)
-            agents.sort(key=lambda a: (_met(a[1]["state"]), int(a[0].split("/")[2])))
+            agents.sort(key=lambda a: (_met(a[1].state), _place(a[0])))
             for key, record in agents[:_MOST_SUBGOALS]:
-                inner = self._trace(record["state"])
+                inner = self._trace(record.state)
                 room = min(_MOST_INNER_STEPS, MOST_STEPS - len(self.listed))
                 if room > 0:
-                    traced.subgoals.append(SubGoal(key, record["label"], record["state"], inner))
+                    traced.subgoals.append(SubGoal(key, record.label, record.state, inner))
                     self._list(_troubled_first(inner, room))
 
     def _shown(self, traced: Traced) -> list[dict[str, Any]]:
         """The calls worth reading: those that went wrong, and then the first."""
-        faults = {i.result: i.error for i in items_of(self.journal, traced.entry) if i.error}
+        faults = {i.result: i.error for i in traced.record.items if i.error}
 
         def fault(call: Call) -> str:
-            verdict = self.journal.get(f"verdict/{call.key}") or {}
-            return call.record.get("error") or faults.get(call.key) or verdict.get("fault") or ""
+            return call.record.error or faults.get(call.key) or self.journal.verdict(call.key) or ""
 
         calls = sorted(traced.calls, key=lambda call: (not fault(call), call.item))[:_MOST_CALLS]
         return [
-            call.record
+            call.record.dump()
             | {
                 "item": call.item,
                 "fault": fault(call),
-                "checked": bool(self.journal.get(f"verdict/{call.key}")),
-                "has_value": "value" in call.record or "same" in call.record,
-                "value": call_value(self.journal, call.key),
+                "checked": self.journal.verdict(call.key) is not None,
+                "has_value": call.record.value is not None or not call.record.failure,
+                "value": self.journal.value(call.key),
+                "start": call.record.start,
+                "end": call.record.end,
             }
-            for call in sorted(calls, key=lambda call: (call.item, call.record["start"]))
+            for call in sorted(calls, key=lambda call: (call.item, call.record.start))
         ]
 
 
-def _entries(state: State) -> Iterator[tuple[Entry, bool]]:
+def _place(key: str) -> list[int]:
+    return list(map(int, Position.of(key).item.split(".")))
+
+
+def _entries(state: State) -> Iterator[tuple[StepState, bool]]:
     """The steps of the plan, and those that revisions have dropped from it."""
     current = state["plan"]["steps"]
     seen = {entry.get("key") for entry in current}

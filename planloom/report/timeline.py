@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from planloom.report.steps import Records, Traced, busy
 from planloom.report.text import seconds
-from planloom.storage.journal import Record
+from planloom.storage.records import CallRecord, ReplyRecord
 
 _MOST_LANES = 16
 _MOST_ROWS_IN_VIEW = 40
@@ -40,20 +40,22 @@ class Row:
         return busy((bar.start, bar.end) for bar in self.bars)
 
 
-def _bar(record: Record) -> Bar:
-    kind = "write" if "action" in record else "read" if "tool" in record else record.get("kind")
-    kind = "failed" if "error" in record else kind or "model"
-    return Bar(record["start"], record["end"], kind)
+def _bar(record: CallRecord | ReplyRecord) -> Bar:
+    if isinstance(record, ReplyRecord):
+        return Bar(record.start, record.end, "model")
+    kind = "write" if record.write else "read" if record.tool else record.kind
+    return Bar(
+        record.start, record.end, "failed" if record.failure else kind.replace("code", "python")
+    )
 
 
 class Timeline:
     def __init__(self, records: Records) -> None:
         self._records = records
-        moments: Iterator[float] = (
-            record.get("end") or record.get("start") or 0
-            for prefix in ("call/", "model/", "step/")
-            for _, record in records.journal.under(prefix)
-        )
+        journal = records.journal
+        moments = [call.end for _, call in journal.calls()]
+        moments += (reply.end for reply in journal.replies())
+        moments += (step.end or step.start or 0 for step in journal.steps())
         self.total = max(moments, default=0)
         rows = self._rows(records.steps, "", 0)
         if unused := [_bar(c.record) for calls in records.superseded.values() for c in calls]:
@@ -72,16 +74,17 @@ class Timeline:
     def _rows(self, steps: list[Traced], goal: str, depth: int) -> list[Row]:
         roles: dict[str, Row] = {}
         for reply in self._records.replies.get(goal, ()):
-            row = roles.setdefault(reply["role"], Row(f"{reply['role']} model", depth, []))
+            row = roles.setdefault(reply.role, Row(f"{reply.role} model", depth, []))
             row.bars.append(_bar(reply))
         rows = list(roles.values())
         for traced in (each for each in steps if each.anchor):
             # A think step's time is that of its model calls, which are drawn instead.
-            calls = [call.record for call in traced.calls if call.record.get("kind") != "think"]
+            calls = [call.record for call in traced.calls if call.record.kind != "think"]
+            calls = [call for call in calls if call.kind != "code"] or calls
             replies = self._records.replies.get(traced.entry["key"], [])
-            row = Row(traced.step.id, depth, list(map(_bar, calls + replies)), traced)
+            row = Row(traced.step.id, depth, [*map(_bar, calls), *map(_bar, replies)], traced)
             if traced.status == "running" or (traced.status == "waiting" and not row.bars):
-                start = max([traced.record.get("start", 0), *(bar.end for bar in row.bars)])
+                start = max([traced.record.start or 0, *(bar.end for bar in row.bars)])
                 end = self.total if traced.status == "running" else start
                 row.bars.append(Bar(start, end, traced.status))
             for sub in traced.subgoals:

@@ -66,7 +66,10 @@ async def _from_plan(run: Run, outcome: Outcome) -> str | None:
             return None
         if any(item.status == "skipped" for item in run.journal.step(state["key"]).items):
             return None
-    sandbox, results = Sandbox(run.turn["started"], run.turn["id"]), named_values(run.journal, run.steps)
+    sandbox, results = (
+        Sandbox(run.turn["started"], run.turn["id"]),
+        named_values(run.journal, run.steps),
+    )
     try:
         values = {
             hole.source: await sandbox.evaluate(hole, run.outside_values(hole.names) | results)
@@ -134,7 +137,9 @@ async def _writers_prompt(run: Run, outcome: Outcome, may_send_back: bool) -> li
         f"Your draft: {clip(drafts[-1]['text'], limit // 4)}" if drafts else None,
         f"Revise it, and meet all that was said of your drafts: {critiques}" if drafts else None,
         instruction(form.schema) if form else None,
-        None if may_send_back else 'Do not reply with "missing": answer as far as the results allow.',
+        None
+        if may_send_back
+        else 'Do not reply with "missing": answer as far as the results allow.',
     )
     summary, earlier = earlier_messages(run)
     system = sections(prompt("respond"), run.instructions, summary)

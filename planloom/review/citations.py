@@ -4,8 +4,8 @@ import functools
 import re
 from typing import Any
 
-from planloom.run.context import Run
 from planloom.plan.values import is_chinese
+from planloom.run.context import Run
 from planloom.storage.records import CallRecord
 
 _URL = r"""https?://[^\s<>"'`)\]，。；）]*[^\s<>"'`)\]，。；）.,;:!?*]"""

@@ -38,7 +38,11 @@ def _head(run: Run, state: StepState, step: Step) -> str:
 
 def _result(run: Run, state: StepState) -> Any:
     value = value_of(run.journal, state) if steps.has_value(state) else ""
-    return run.journal.step(state["key"]).output.printed if "code" in state and value is None else value
+    return (
+        run.journal.step(state["key"]).output.printed
+        if "code" in state and value is None
+        else value
+    )
 
 
 def result_media(run: Run) -> list[dict[str, Any]]:
@@ -81,5 +85,7 @@ async def account(run: Run, limit: int, whole: bool) -> str:
     return sections(
         clip(lines, limit),
         list_writes("Writes made:", run.ledger.under(run.scope.origin)) if has_code else None,
-        f"Earlier plans were given up: {data(clip(' | '.join(given_up), 600))}" if given_up else None,
+        f"Earlier plans were given up: {data(clip(' | '.join(given_up), 600))}"
+        if given_up
+        else None,
     )

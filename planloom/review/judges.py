@@ -3,8 +3,8 @@
 import ast
 import math
 
+from planloom.adapter.returned_errors import flags_success
 from planloom.calls.model import judge, question_for_judge
-from planloom.calls.returned_errors import flags_success
 from planloom.llm.prompting import data
 from planloom.llm.tokens import clip, estimate
 from planloom.plan.syntax import free_names, parse_code
@@ -75,14 +75,18 @@ def _unread_results(run: Run) -> list[str]:
         tree = parse_code(state["code"])
         read_later |= {name.id for name in free_names(tree)}
         statements = (node.value for node in ast.walk(tree) if isinstance(node, ast.Expr))
-        discards = any(not isinstance(getattr(each, "func", None), ast.Attribute) for each in statements)
+        discards = any(
+            not isinstance(getattr(each, "func", None), ast.Attribute) for each in statements
+        )
         variables = state.get("variables")
         if not discards and (not variables or read_later.intersection(variables)):
             continue
         for key, call in run.journal.calls_of(state["key"]):
             value = run.journal.value(key) if call.write and not call.failure else None
             if value is not None and value is not True and not flags_success(value):
-                found.append(f"{call.tool} {preview(compact(call.args), 200)} gave {preview(value, 400)}")
+                found.append(
+                    f"{call.tool} {preview(compact(call.args), 200)} gave {preview(value, 400)}"
+                )
     return found
 
 
@@ -91,7 +95,9 @@ async def judge_writes(run: Run) -> str | None:
     if not (_has_judge(run) and (results := _unread_results(run))):
         return None
     # Results that are alike say the same, so the unusual ones must not be crowded out.
-    kinds = {"".join(c for c in each.partition(" gave ")[2] if not c.isdigit()): each for each in results}
+    kinds = {
+        "".join(c for c in each.partition(" gave ")[2] if not c.isdigit()): each for each in results
+    }
     listed = "\n".join(results if len(results) <= 20 else kinds.values())
     limit = min(await run.services.prompt_limit("goal_check") // 2, _EVIDENCE)
     messages = question_for_judge(_WENT_THROUGH, data(clip(listed, limit)))

@@ -4,8 +4,6 @@ import ast
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from planloom.effects.ledger import relation
-from planloom.effects.targets import Target
 from planloom.faults import DECLINED, BudgetError
 from planloom.plan.order import may_write
 from planloom.plan.schema import Step
@@ -13,6 +11,8 @@ from planloom.plan.syntax import parse_code
 from planloom.plan.values import compact, jsonable, preview
 from planloom.run import steps
 from planloom.run.context import Run
+from planloom.run.ledger import relation
+from planloom.run.targets import Target
 from planloom.state import Outcome, OutcomeWrite, Revision, StepState
 from planloom.storage.records import CallRecord, Write
 
@@ -58,7 +58,10 @@ def _values(record: CallRecord) -> set[str]:
 def _made_up_for(run: Run, state: StepState, revision: Revision, calls: list[CallRecord]) -> bool:
     """Whether later work could take this step's place. The goal check judges whether it does."""
     step, failure = Step.read(state), state.get("failure")
-    writes, calls_tools = may_write(step, run.scope.tools), bool(step.tool or step.agent or step.tools)
+    writes, calls_tools = (
+        may_write(step, run.scope.tools),
+        bool(step.tool or step.agent or step.tools),
+    )
     failed = steps.has_failed(state) or failure in DECLINED
     if step.code and failure in ("reference", "broken_check", "arguments"):
         failed = False  # its code was wrong, and no tool has said no
@@ -69,8 +72,14 @@ def _made_up_for(run: Run, state: StepState, revision: Revision, calls: list[Cal
     if step.code and writes:
         dropped = {each["key"] for each in revision["steps"]}
         since = [s for s in run.steps if s["status"] == "done" and s["key"] not in dropped]
-        planned_again = [s for s in since if (run.journal.step(s["key"]).start or 0) >= revision["at"]]
-        if {*step.tools} & {name for s in planned_again for name in s.get("tools", ())} & _writers(run):
+        planned_again = [
+            s for s in since if (run.journal.step(s["key"]).start or 0) >= revision["at"]
+        ]
+        if (
+            {*(step.tools or ())}
+            & {name for s in planned_again for name in s.get("tools", ())}
+            & _writers(run)
+        ):
             return True
     later = [call for call in calls if call.start >= revision["at"]]
     if calls_tools:
@@ -78,7 +87,9 @@ def _made_up_for(run: Run, state: StepState, revision: Revision, calls: list[Cal
         # What the old plan had yet to do anyway takes nothing's place.
         held = (each for each in revision["steps"] if each.get("failure") == "blocked")
         others = {name for each in held for name in (each.get("tool"), *each.get("tools", ()))}
-        later = [call for call in later if call.tool not in others - {step.tool, *(step.tools or ())}]
+        later = [
+            call for call in later if call.tool not in others - {step.tool, *(step.tools or ())}
+        ]
     items = run.journal.step(state["key"]).items
     records = [(item, run.journal.call(item.result)) for item in items if item.result]
     common = {v for item, record in records if item.status == "done" for v in _values(record)}
@@ -133,7 +144,9 @@ def _refused_for_good(run: Run) -> Iterator[Write]:
         if not tool or tool.rerun or last_named.get(Target(write.args).first, -1) >= write.at:
             continue
         later = (w for w in corrections if w.at > write.at and w.tool == write.tool)
-        if correction := next((w for w in later if relation(w.origin, write.origin)[0] != "sibling"), None):
+        if correction := next(
+            (w for w in later if relation(w.origin, write.origin)[0] != "sibling"), None
+        ):
             corrections.remove(correction)
         else:
             yield write

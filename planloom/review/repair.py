@@ -130,8 +130,10 @@ def _read(run: Run, failed: StepState, text: str) -> Remedy | None:
     patch = {k: v for k, v in patch.items() if k in _REPAIRABLE and v != old.dump().get(k)}
     broken = target.get("failure") == "broken_check"
     if "check" in patch and not (broken and "result" in str(patch["check"])):
-        raise ValueError("This check cannot be changed or dropped: repair the step, or reply `replan`.")
-    if isinstance(patch.get("args"), dict) and old.tool in run.scope.tools:
+        raise ValueError(
+            "This check cannot be changed or dropped: repair the step, or reply `replan`."
+        )
+    if isinstance(patch.get("args"), dict) and old.tool and old.tool in run.scope.tools:
         # Arguments that lack a required one are only those to change.
         required = run.scope.tools[old.tool].schema.get("required", ())
         if set(required) - patch["args"].keys() - old.literal.keys():
@@ -153,7 +155,9 @@ def _repaired_code(run: Run, failed: StepState, code: Any) -> Remedy | None:
     new = next(step for step in planned if step.id == failed["id"])
     if any(tools[name].writes for name in {*(new.tools or ())} - {*failed.get("tools", ())}):
         return None  # another write is another plan
-    was_check, is_check = (isinstance(parse_code(c).body[-1], ast.Assert) for c in (failed["code"], code))
+    was_check, is_check = (
+        isinstance(parse_code(c).body[-1], ast.Assert) for c in (failed["code"], code)
+    )
     if was_check and not (is_check and any(free_names(parse_code(code)))):
         raise ValueError("A check cannot be dropped: correct it, or reply `replan`.")
     lost = {name for name in failed.get("tools", ()) if tools[name].writes} - {*(new.tools or ())}
@@ -163,7 +167,12 @@ def _repaired_code(run: Run, failed: StepState, code: Any) -> Remedy | None:
     done = {step["id"] for step in run.steps if step["status"] in FINISHED}
     if lost or reviewed or any(step.id in done and new.id in step.after for step in planned):
         return None
-    fields = {"code": code, "tools": new.tools or [], "variables": new.variables, "after": new.after}
+    fields = {
+        "code": code,
+        "tools": new.tools or [],
+        "variables": new.variables,
+        "after": new.after,
+    }
     return Remedy(new.id, new.id, fields)
 
 

@@ -12,7 +12,9 @@ from planloom.run.context import Run
 
 _FIRST_WORDS = 60
 """So many characters are held back, to see whether they lead up to a plan or were reasoning."""
-_NO_ANSWER = re.compile(r"""^[{\[`]|``` ?plan|\{\s*["'](steps|tool|name)["']|</think>|<[｜|]|<(tool_call|function)""")
+_NO_ANSWER = re.compile(
+    r"""^[{\[`]|``` ?plan|\{\s*["'](steps|tool|name)["']|</think>|<[｜|]|<(tool_call|function)"""
+)
 _UNDECIDED = re.compile(r"[`{<][^\n]{0,12}\Z")
 _CHECK_AFTER_SECONDS = 0.05
 
@@ -20,7 +22,9 @@ _CHECK_AFTER_SECONDS = 0.05
 def is_final(run: Run) -> bool:
     """Whether the answer goes out as a model writes it."""
     reviewed = run.settings.refine or run.agent.checks.answer
-    return not (reviewed or run.scope.parent or run.scope.response_format or citations.expected(run))
+    return not (
+        reviewed or run.scope.parent or run.scope.response_format or citations.expected(run)
+    )
 
 
 class Speaker(Listener):
@@ -43,7 +47,9 @@ class Speaker(Listener):
             self.close()
         elif self.spoken or len(self._held) >= _FIRST_WORDS // (1 if self._held.isascii() else 3):
             loop = asyncio.get_running_loop()
-            self._timer = self._timer or loop.call_later(_CHECK_AFTER_SECONDS, claims.begin, self._run)
+            self._timer = self._timer or loop.call_later(
+                _CHECK_AFTER_SECONDS, claims.begin, self._run
+            )
             undecided = _UNDECIDED.search(self._held)
             end = undecided.start() if undecided else len(self._held.rstrip())
             self._say(self._held[:end])

@@ -1,1 +1,1 @@
-"""What a node works with: the agent, the services of one invocation, budgets and results."""
+"""What a node works with: the agent, its services, budgets, results and the ledger of writes."""

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from planloom.calls.adapter import Tool
-from planloom.calls.tool_errors import describe
+from planloom.adapter.tool import Tool
+from planloom.adapter.tool_errors import describe
 from planloom.concurrency import in_thread
 from planloom.llm.client import Models
 from planloom.llm.structured import Format

@@ -12,14 +12,14 @@ from langchain_core.runnables.config import merge_configs
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.runtime import Runtime
 
-from planloom.calls.adapter import Tool
-from planloom.effects.ledger import Ledger
+from planloom.adapter.tool import Tool
 from planloom.faults import HaltedError
 from planloom.llm.prompting import media_of, sections
 from planloom.llm.structured import Format
 from planloom.run import steps
 from planloom.run.agent import Agent
 from planloom.run.budget import Budget, Meter
+from planloom.run.ledger import Ledger
 from planloom.run.results import value_of
 from planloom.run.services import Services
 from planloom.settings import Settings
@@ -114,7 +114,9 @@ class Run:
     @cached_property
     def budget(self) -> Budget:
         parent = self.scope.parent
-        return Budget(self.meter, self.settings, self.turn, self.scope.key, parent and parent.budget)
+        return Budget(
+            self.meter, self.settings, self.turn, self.scope.key, parent.budget if parent else None
+        )
 
     @cached_property
     def branch(self) -> set[str]:

@@ -55,7 +55,7 @@ class Pacer:
         self._failing.clear()
         self._doubts = 0
         # A call that was already under way says nothing about a pause that began after it.
-        if self._probe.locked() and time.monotonic() >= self._opens_at or self.gave_up:
+        if (self._probe.locked() and time.monotonic() >= self._opens_at) or self.gave_up:
             self._down_since, self._pause, self._named_waits = None, 0, 0
 
     def left_in_doubt(self) -> None:

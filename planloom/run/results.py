@@ -48,7 +48,10 @@ def current_steps(journal: TurnJournal, steps: Iterable[StepState]) -> list[Step
         if "items" in step:
             calls = journal.calls_of(step["key"]) if step["status"] == "running" else ()
             done = {Position.of(key).item for key, call in calls if not call.failure}
-            step = {**step, "items_done": len(done) or sum(i.status in FINISHED for i in record.items)}
+            step = {
+                **step,
+                "items_done": len(done) or sum(i.status in FINISHED for i in record.items),
+            }
         current.append(step)
     return current
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
-from planloom.effects.ledger import Ledger
 from planloom.llm.client import Role, too_small
 from planloom.run.agent import Agent
 from planloom.run.budget import Meter
+from planloom.run.ledger import Ledger
 from planloom.run.pacing import Pacer
 from planloom.settings import Settings
 from planloom.state import Turn
@@ -104,7 +104,9 @@ class Services:
 
     async def shrink_prompts(self, role: Role, refused: int) -> None:
         """The endpoint refused a prompt of this size, so its window is less than we took it for."""
-        self._prompt_limits[role] = min(await self.prompt_limit(role), refused) // 2
+        known = int(await self.agent.models.window(role) * _PROMPT_SHARE)  # it may have been told
+        before = min(await self.prompt_limit(role), refused)
+        self._prompt_limits[role] = known if known < before else before // 2
         if self._prompt_limits[role] < _SMALLEST_PROMPT:
             raise too_small(role)
 

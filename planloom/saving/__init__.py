@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 from planloom.errors import UsageError
 from planloom.plan.schema import KINDS, Plan, Step
 from planloom.plan.values import as_text, plain, preview
+from planloom.run.turns import GIVEN
 from planloom.saving.inputs import Substitution, check_names, escape
 from planloom.saving.selection import Selection, refusal
 from planloom.saving.wording import Wording
 from planloom.state import State
-from planloom.storage.journal import Journal
+from planloom.storage.turn_journal import TurnJournal
 
 if TYPE_CHECKING:
     from langchain_core.runnables import RunnableConfig
@@ -85,10 +86,10 @@ def save_plan(
 
 
 def saved_plan(
-    state: State, journal: Journal, inputs: Mapping[str, Any] | None = None
+    state: State, journal: TurnJournal, inputs: Mapping[str, Any] | None = None
 ) -> SavedPlan:
     """The plan of a run that ended done. Each value in `inputs` becomes the input of its name."""
-    had, turn = journal.get("inputs") or {}, state["turn"]
+    had, turn = journal.inputs, state["turn"]
     new = _new_inputs(plain(dict(inputs or {})), had)
     selection = Selection(state, journal, [as_text(value) for value in new.values()])
     plan = selection.plan()
@@ -148,10 +149,10 @@ def _new_inputs(asked: dict[str, Any], had: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in asked.items() if name not in had}
 
 
-def _goal_template(state: State, journal: Journal) -> str | None:
+def _goal_template(state: State, journal: TurnJournal) -> str | None:
     """The goal of a given plan, with its holes, if that is what the run went by."""
-    given, turn = journal.get("plan/given"), state["turn"]
-    template = given and not turn["message"] and json.loads(given["text"]).get("goal")
+    given, turn = journal.plan(GIVEN), state["turn"]
+    template = given and not turn["message"] and (given.given or json.loads(given.text)).get("goal")
     return template + escape(turn["goal"].removeprefix(turn["request"])) if template else None
 
 

@@ -4,17 +4,18 @@ What a model wrote before any result existed cannot hold one. What it wrote afte
 computed or reworded, so that is kept only where each of its words has another origin.
 """
 
-import json
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from planloom.errors import UsageError
+from planloom.plan.compiler import Linker
+from planloom.plan.replies import json_reply
 from planloom.plan.schema import Plan, Step
-from planloom.plan.validation import Rules, name_steps, plan_faults
+from planloom.plan.validation import Rules, validate
 from planloom.plan.values import compact, preview
 from planloom.saving.wording import Vocabulary, Wording
-from planloom.state import FINISHED, Entry, State
-from planloom.storage.journal import Journal
+from planloom.state import FINISHED, State, StepState
+from planloom.storage.turn_journal import TurnJournal
 
 AFRESH = "run the whole goal in a new thread, and save that"
 
@@ -26,14 +27,14 @@ def refusal(why: str, remedy: str = AFRESH) -> UsageError:
 @dataclass
 class Selection:
     state: State
-    journal: Journal
+    journal: TurnJournal
     vouched: Collection[str]
     """Values that the user has named as inputs."""
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.turn, self.entries = self.state["turn"], self.state["plan"]["steps"]
-        self.inputs = self.journal.get("inputs") or {}
+        self.inputs = self.journal.inputs
         self.said = [self.turn["goal"], compact(self.inputs)]
         # A value from the goal needs no vouching, and must not hide that it was chosen by looking.
         goal = Vocabulary([self.turn["goal"]])
@@ -80,12 +81,14 @@ class Selection:
         if outcome["status"] != "done":
             why = f"it ended {outcome['status']} ({preview(outcome['reason'], 200)})"
             raise refusal(why, "save a run that ended done")
+        if any("code" in entry for entry in self.entries):
+            raise refusal("its plan is in Python", "copy the plan from `planloom show`")
         if not self.entries:
             raise refusal("it was answered with no steps", "save a run that has a plan")
-        for decision in (d for key in self.turn["decisions"] for d in self.journal[key].values()):
-            if decision["kind"] == "approval" and decision["type"] in ("edit", "reject"):
+        for decision in self.journal.decisions(self.turn["decisions"]).values():
+            if decision.kind == "approval" and decision.type in ("edit", "reject"):
                 raise refusal(
-                    f"a person {decision['type']}ed one of its calls, so the plan would make "
+                    f"a person {decision.type}ed one of its calls, so the plan would make "
                     "the call that was turned down",
                     "put the correction in the goal, run that and save it",
                 )
@@ -98,21 +101,24 @@ class Selection:
 
     def _first_informed(self, history: list[str]) -> int:
         """The place of the first reply that the planner gave after a call had ended."""
-        seen = min((call["end"] for _, call in self.journal.under("call/")), default=None)
+        seen = min((call.end for _, call in self.journal.calls()), default=None)
         for at, plan in enumerate(history[1:], 1):
-            asked = self.journal.get(f"model/{plan}/plan/0")
+            asked = self.journal.reply(f"{plan}/plan/0")
             after_a_step = any(entry["plan"] in history[:at] for entry in self.entries)
-            if after_a_step or (asked and seen is not None and seen <= asked["start"]):
+            if after_a_step or (asked and seen is not None and seen <= asked.start):
                 return at
         return len(history)
 
     def _written(self, plan_id: str) -> Plan:
         """A plan as it was proposed, before any repair."""
         try:
-            plan = Plan.read(json.loads(self.journal[f"plan/{plan_id}"]["text"]))
+            record = self.journal.plan(plan_id)
+            plan = Plan.read(record and (record.given or json_reply(record.text)))
         except ValueError:
             raise refusal("it did not start with a plan") from None
-        name_steps(plan.steps, {step.id for step in plan.steps})
+        linker = Linker({}, (), {step.id for step in plan.steps})
+        for step in plan.steps:
+            linker.name(step)
         return plan
 
     def _unrepaired(self, step: Step, original: Step | None) -> Step:
@@ -128,7 +134,7 @@ class Selection:
         )
         return original
 
-    def _doubt(self, later: list[Entry], replaced: list[Step]) -> str | None:
+    def _doubt(self, later: list[StepState], replaced: list[Step]) -> str | None:
         """Why the steps that were planned in sight of results cannot be trusted to hold again."""
         old = [entry for revision in self.state["revisions"] for entry in revision["steps"]]
         for entry in (*self.entries, *old):
@@ -141,14 +147,13 @@ class Selection:
         if word := Vocabulary(Wording.of(*map(Step.read, later)).all).stranger(meant.all):
             return f"the first plan's {preview(word, 60)!r} was given up after results were seen"
         planned = Vocabulary([*self.vouched, *Wording.of(*replaced).plain])
-        actions = (record for _, record in self.journal.under("write/"))
-        writers = {action["owner"][2] for action in actions}
+        writers = {write.origin[0].run for write in self.journal.writes()}
         for entry in later:
             step = Step.read(entry)
             wording, start = Wording.of(step), f"step {step.id} was planned after results were seen"
             if word := planned.stranger(wording.plain) or self._known.stranger(wording.constants):
                 return f"{start}, and its {preview(word, 60)!r} may come from them"
-            if self.journal[f"plan/{entry['plan']}"]["open"]:
+            if (record := self.journal.plan(entry["plan"])) and record.open:
                 return f"{start}, and they also decided what came next"
             alike = [other for other in replaced if step.tool and step.tool == other.tool]
             if any(step.when or not other.when for other in alike):
@@ -172,7 +177,7 @@ class Selection:
         earlier = {each["id"] for each in findings if each["turn"] != self.turn["id"]}
         earlier -= self.inputs.keys()
         # The thread forgets old findings, and the name of one is then simply unknown.
-        faults = plan_faults(Plan(steps=plan.steps), Rules({}, self.inputs))
+        faults = list(map(str, validate(Plan(steps=plan.steps), Rules({}, self.inputs))))
         unknown = [f for f in faults if ": unknown name " in f or "`after` names no step" in f]
         unknown += [f"{s.id}: {min(s.names & earlier)!r}" for s in plan.steps if s.names & earlier]
         if unknown:

@@ -1,20 +1,7 @@
-"""A turn's journal: every result, intent and decision, as JSON records under keys.
+"""JSON records under keys, in one scope of a thread.
 
-| Key | Record |
-|---|---|
-| `inputs` | the turn's inputs |
-| `plan/…` | a reply of the planner |
-| `pass/…` | the checkpoint that a pass of the executor started from, which reveals a fork |
-| `step/…` | a step's status, and the keys of its items' results |
-| `call/…` | the result of a tool call, python step, think step or agent step |
-| `write/…` | an action with side effects: its intent, then what became of it |
-| `model/…` | a model's reply and its usage |
-| `verdict/…` | what a user's check said of a result |
-| `agent/…` | an agent step's own state |
-| `ask/…`, `decided/…` | calls put to a person, and the decisions |
-
-A worker's job has a scope of its own, with the keys `request`, `tries` and `end`.
-Encryption hides all of a key but its first segment, so that must never come from a run's data.
+A turn is a scope, whose keys `turn_journal.py` lists. So is a worker's job, with the keys
+`request`, `tries` and `end`.
 """
 
 import asyncio

@@ -11,7 +11,7 @@ from planloom.state import FINISHED, Progress, State, Status
 
 
 @cache
-def _defaults(record: type[Any]) -> dict[str, Any]:
+def _defaults(record: Any) -> dict[str, Any]:
     return {
         each.name: each.default if each.default_factory is MISSING else each.default_factory()
         for each in fields(record)
@@ -22,9 +22,10 @@ class Record:
     """A dataclass that is stored as the fields which differ from their defaults."""
 
     def dump(self) -> dict[str, Any]:
+        kind: Any = type(self)
         return {
             name: value
-            for name, default in _defaults(type(self)).items()
+            for name, default in _defaults(kind).items()
             if (value := getattr(self, name)) != default
         }
 
@@ -82,7 +83,7 @@ class Write(Record):
 
     @classmethod
     def load(cls, stored: dict[str, Any]) -> Self:
-        return cls(**stored | {"origin": tuple(Site(*site) for site in stored["origin"])})
+        return super().load(stored | {"origin": tuple(Site(*site) for site in stored["origin"])})
 
     def dump(self) -> dict[str, Any]:
         return super().dump() | {"origin": [list(site) for site in self.origin]}
@@ -212,7 +213,7 @@ class StepRecord(Record):
             Item(**item) if isinstance(item, dict) else Item("done" if item else "skipped", item)
             for item in stored.get("items", ())
         ]
-        return cls(**stored | {"items": items, "output": Output(**stored.get("output", {}))})
+        return super().load(stored | {"items": items, "output": Output(**stored.get("output", {}))})
 
 
 @dataclass

@@ -1,6 +1,6 @@
 from langgraph.prebuilt import ToolRuntime
 
-from planloom.calls.adapter import Tool
+from planloom.adapter.tool import Tool
 
 
 def runtime(state=None, store=None):

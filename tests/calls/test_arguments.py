@@ -11,7 +11,7 @@ from langchain_core.tools import Tool as SingleInputTool
 from pydantic import BaseModel, Field, v1
 
 from planloom import declare, read_only
-from planloom.calls.adapter import Tool, adapt
+from planloom.adapter.tool import Tool, adapt
 from planloom.plan.values import Opaque, fingerprint
 from tests.calls.kit import called
 

@@ -14,7 +14,7 @@ from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
 from langgraph.types import Command
 
 from planloom import idempotency_key
-from planloom.calls.adapter import Tool, ToolResult
+from planloom.adapter.tool import Tool, ToolResult
 from tests.calls.kit import called, result_of
 
 

@@ -12,8 +12,8 @@ from langchain_core.tools import StructuredTool, ToolException
 from pydantic import BaseModel
 
 from planloom import declare, read_only
-from planloom.calls.adapter import Tool
-from planloom.calls.tool_errors import classify, failure_sign, flags_success
+from planloom.adapter.tool import Tool
+from planloom.adapter.tool_errors import classify, failure_sign, flags_success
 from planloom.redaction import is_secret, redact
 from tests.calls.kit import runtime
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from planloom import PlanError, read_only
 from planloom.llm.tokens import clip, estimate, parts
-from planloom.plan.replies import StepScanner
+from planloom.plan.streaming import StepScanner
 from tests.core.kit import *
 
 seeded = settings(derandomize=True, max_examples=100, deadline=None, database=None)

@@ -11,8 +11,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint
 from langgraph.types import Command
 
-from planloom.calls.deadline import on_progress
-from planloom.calls.rerun import is_rerun
+from planloom.adapter.deadline import on_progress
+from planloom.adapter.rerun import is_rerun
 from planloom.errors import UsageError
 from planloom.tools.mcp import mcp_tools
 from planloom.tools.mcp.server import McpToolError

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 from langchain_core.tools import BaseTool
 
 from planloom.errors import UsageError
+from planloom.extras import from_extra
 from planloom.hints import Hints, Seen
-from planloom.tools.extras import from_extra
-from planloom.tools.workspace import StrPath
+from planloom.tools.files.workspace import StrPath
 
 if TYPE_CHECKING:
     from mcp.types import Tool

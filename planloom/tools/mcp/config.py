@@ -12,8 +12,8 @@ from langchain_core.tools import ToolException
 from pydantic import ValidationError
 
 from planloom.errors import UsageError
-from planloom.tools.text import MB, decode
-from planloom.tools.workspace import StrPath
+from planloom.tools.files.text import MB, decode
+from planloom.tools.files.workspace import StrPath
 
 ServerConfig = StdioMCPServer | RemoteMCPServer
 

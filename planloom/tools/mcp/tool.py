@@ -15,8 +15,8 @@ from langgraph.types import interrupt
 from mcp import types
 from pydantic import PrivateAttr
 
-from planloom.calls import deadline
-from planloom.calls.rerun import is_rerun
+from planloom.adapter import deadline
+from planloom.adapter.rerun import is_rerun
 from planloom.tools.mcp.call import Call, Elicitation
 from planloom.tools.mcp.elicitation import question_for, result_of
 

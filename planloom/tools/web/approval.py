@@ -12,7 +12,14 @@ from planloom.hints import Seen
 
 MAX_UNASKED_QUERY = 200
 
-_WORKSPACE_READERS = ("list_files", "search_files", "read_file", "read_table", "run_command")
+_WORKSPACE_READERS = (
+    "list_files",
+    "search_files",
+    "read_file",
+    "read_table",
+    "profile_table",
+    "run_command",
+)
 _WEB_READERS = ("web_search", "fetch_page")
 _ADDRESS_START = r"(?<![A-Za-z0-9./@=%-])"
 _ADDRESS_END = r"""(?=[.,;:!?'*]*(?:$|[\s<>"`|\\)\]”’，。；：！？、）」》]))"""

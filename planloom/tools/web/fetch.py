@@ -11,8 +11,9 @@ from functools import cache
 import httpx
 from langchain_core.tools import ToolException
 
-from planloom.tools.extras import from_extra
-from planloom.tools.text import MB, decode, document_text, with_newline
+from planloom.extras import from_extra
+from planloom.tools.files.documents import document_text
+from planloom.tools.files.text import MB, decode, with_newline
 
 MAX_DOWNLOAD = 25 * MB
 MAX_HTML = 10 * MB

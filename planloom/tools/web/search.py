@@ -2,7 +2,7 @@
 
 from typing_extensions import TypedDict
 
-from planloom.tools.extras import from_extra
+from planloom.extras import from_extra
 
 # Every web engine has results for this, and the encyclopedias that ddgs also asks have none.
 _CONTROL_QUERY = "best way to learn cooking at home tips"

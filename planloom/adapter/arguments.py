@@ -11,8 +11,8 @@ from typing import Any
 from langchain_core.tools import ToolException
 from pydantic import BaseModel, ValidationError, v1
 
-from planloom.calls.schemas import schema_errors, type_text
-from planloom.calls.signatures import Signature
+from planloom.adapter.schemas import schema_errors, type_text
+from planloom.adapter.signatures import Signature
 from planloom.plan.encoding import as_number
 from planloom.plan.values import compact, jsonable, opaque_in, preview
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from planloom.calls.error_details import (
+from planloom.adapter.error_details import (
     PERMANENT,
     SHORT_TEXT,
     THROTTLED,
@@ -19,7 +19,7 @@ from planloom.plan.objects import http_status, peek
 from planloom.plan.values import parse_json_text, preview
 
 if TYPE_CHECKING:
-    from planloom.calls.adapter import Tool
+    from planloom.adapter.tool import Tool
 
 _OPENS_WITH_ERROR = re.compile(
     r"\W{0,4}(error\b(?!s| (rate|handling|budget|count|log|code \w+ means))"

@@ -16,12 +16,12 @@ from langchain_core.tools import InjectedToolCallId, ToolException
 from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
 from langgraph.types import Command
 
-from planloom.calls.tool_errors import handled_text
+from planloom.adapter.tool_errors import handled_text
 from planloom.concurrency import in_thread
 from planloom.plan.values import plain, preview, shorten_args
 
 if TYPE_CHECKING:
-    from planloom.calls.adapter import Tool
+    from planloom.adapter.tool import Tool
 
 _SPAN_CHARACTERS = 4000
 _MISSING: Any = object()

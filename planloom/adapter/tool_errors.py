@@ -9,8 +9,8 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import ToolException
 from pydantic import ValidationError, v1
 
-from planloom.calls.arguments import ArgumentsError
-from planloom.calls.error_details import (
+from planloom.adapter.arguments import ArgumentsError
+from planloom.adapter.error_details import (
     PERMANENT,
     SHORT_TEXT,
     THROTTLED,
@@ -20,7 +20,7 @@ from planloom.calls.error_details import (
     retry_after,
     safe_text,
 )
-from planloom.calls.returned_errors import (
+from planloom.adapter.returned_errors import (
     ReturnedError,
     failure_sign,
     flags_success,
@@ -28,7 +28,7 @@ from planloom.calls.returned_errors import (
 )
 
 if TYPE_CHECKING:
-    from planloom.calls.adapter import Tool
+    from planloom.adapter.tool import Tool
 
 __all__ = [
     "ReturnedError",

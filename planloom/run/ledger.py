@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from planloom.effects.targets import Target
+from planloom.run.targets import Target
 from planloom.storage.records import CallRecord, Origin, Site, Write
 from planloom.storage.turn_journal import TurnJournal
 
@@ -114,13 +114,15 @@ class Ledger:
         return [write for write in inside if write.may_have_happened]
 
     def match(self, intent: Intent) -> Write | Repeat:
-        """The write that this call is: its own from before, one that it takes over, or a new one."""
+        """The write that this call is: its own from before, one it takes over, or a new one."""
         equal = self._equal[intent.fingerprint]
         if own := next((w for w in equal.at(intent.origin) if not w.failed_check), None):
             return own
         earlier = [w for w in equal.elsewhere(intent.origin) if self._may_stand_for(intent, w)]
         # Unfinished work first: of two equal writes, it is the failed one that a replan retries.
-        earlier.sort(key=lambda w: (w.status == "made", w.origin[-1].item != intent.origin[-1].item))
+        earlier.sort(
+            key=lambda w: (w.status == "made", w.origin[-1].item != intent.origin[-1].item)
+        )
         if earlier:
             if earlier[0].status == "made" and not self._is_redone_by(intent, earlier[0]):
                 return Repeat(earlier[0])
@@ -128,7 +130,9 @@ class Ledger:
         if reworded := self._same_target(intent):
             return Repeat(reworded)
         number = self._counts.get(intent.fingerprint, 0)
-        write = Write(intent.fingerprint, number, intent.origin, intent.tool, args=intent.target.args)
+        write = Write(
+            intent.fingerprint, number, intent.origin, intent.tool, args=intent.target.args
+        )
         return self._add(write)
 
     def _may_stand_for(self, intent: Intent, write: Write) -> bool:
@@ -138,7 +142,9 @@ class Ledger:
         if write.status != "made":
             return True
         # The author of a fork's plan has not seen the writes of the other branch.
-        seen = write.wrong_input or write.carried or (kind != "rerun" and site.plan in intent.branch)
+        seen = (
+            write.wrong_input or write.carried or (kind != "rerun" and site.plan in intent.branch)
+        )
         return not (seen and (intent.again or intent.always_runs or self._overtaken(write)))
 
     def _overtaken(self, write: Write) -> bool:
@@ -177,7 +183,7 @@ class Ledger:
     def made_good(self, write: Write) -> bool:
         """Whether a write that proved wrong has been made again, and rightly."""
         return write.status == "made" and any(
-            w.status == "made" and not (w.failed_check or w.wrong_input) 
+            w.status == "made" and not (w.failed_check or w.wrong_input)
             for w in self._equal[write.fingerprint]
         )
 
@@ -237,10 +243,18 @@ class Ledger:
     def carry(self, write: Write, source: TurnJournal) -> None:
         """Take on a write of an earlier turn that did not end done."""
         old = source.find_call(write.result)
-        origin = tuple(site._replace(plan=f"{source.turn}:{site.plan}"[-80:]) for site in write.origin)
+        origin = tuple(
+            site._replace(plan=f"{source.turn}:{site.plan}"[-80:]) for site in write.origin
+        )
         status = "in_doubt" if write.status == "skipped" else write.status
-        copy = replace(write, origin=origin, status=status, at=0, reused=False, replanned=False, carried=True)
+        copy = replace(
+            write, origin=origin, status=status, at=0, reused=False, replanned=False, carried=True
+        )
         copy.turn = write.turn or source.turn
-        result = CallRecord(value=old.value, json_text=old.json_text, by_user=old.by_user) if old else None
+        result = (
+            CallRecord(value=old.value, json_text=old.json_text, by_user=old.by_user)
+            if old
+            else None
+        )
         self._journal.note_carried(copy, result)
         self._track(self._add(copy))

@@ -18,7 +18,7 @@ from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
 from pydantic import BaseModel, ConfigDict, Field, create_model
 from pydantic.fields import FieldInfo
 
-from planloom.calls.schemas import json_schema_of
+from planloom.adapter.schemas import json_schema_of
 
 _P = inspect.Parameter
 _ENTRY_POINTS = ("invoke", "ainvoke", "run", "arun", "_parse_input", "_to_args_and_kwargs")

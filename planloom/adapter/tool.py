@@ -14,10 +14,10 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolRuntime
 
-from planloom.calls.arguments import Arguments
-from planloom.calls.invocation import ToolResult, invoke
-from planloom.calls.schemas import parameters_text, schema_of, type_text
-from planloom.calls.signatures import Signature
+from planloom.adapter.arguments import Arguments
+from planloom.adapter.invocation import ToolResult, invoke
+from planloom.adapter.schemas import parameters_text, schema_of, type_text
+from planloom.adapter.signatures import Signature
 from planloom.concurrency import limit_of
 from planloom.errors import UsageError
 from planloom.hints import Ask, ToolLike, as_tool
