@@ -22,6 +22,9 @@ from planloom.state import Output, State, Update
 from planloom.storage.migrations import is_old, upgrade_state
 from planloom.storage.records import SubGoalRecord
 
+_KEPT = ("plan", "revisions", "memory", "usage")
+"""These are written only when they have changed."""
+
 NODES: dict[str, Callable[[Run], Awaitable[Update]]] = {
     "planner": planner.planner,
     "executor": executor.executor,
@@ -124,11 +127,12 @@ def _node(name: str) -> Any:
             await run.services.release(run.scope.key)
             if bookmark:
                 await bookmark.finish(run.after(update).state)
-        changes = {
-            key: run.state[key] for key in ("plan", "revisions", "memory") if key in run.state
+        # What was upgraded or completed as it was read is stored too.
+        changes: Update = {**run.state, **update, "usage": run.meter.usage()}
+        changed = (k for k in _KEPT if changes.get(k) != state.get(k))
+        return {k: v for k, v in update.items() if k not in _KEPT} | {
+            k: changes[k] for k in changed
         }
-        changes |= update | {"usage": run.meter.usage()}
-        return {k: v for k, v in changes.items() if k == "turn" or v != state.get(k)}
 
     return node
 

@@ -126,7 +126,7 @@ class Ledger:
         if earlier:
             if earlier[0].status == "made" and not self._is_redone_by(intent, earlier[0]):
                 return Repeat(earlier[0])
-            return self._take_over(earlier[0], intent.origin)
+            return self._take_over(earlier[0], intent)
         if reworded := self._same_target(intent):
             return Repeat(reworded)
         number = self._counts.get(intent.fingerprint, 0)
@@ -198,11 +198,14 @@ class Ledger:
             index.add(write)
         return write
 
-    def _take_over(self, write: Write, origin: Origin) -> Write:
+    def _take_over(self, write: Write, intent: Intent) -> Write:
         for index in self._indexes(write):
             index.remove(write)
         write.reused |= write.status == "made"
-        write.replanned = write.reused and relation(origin, write.origin)[0] == "other_plan"
+        # A fork asks for its other branch's writes as a matter of course.
+        kind, site = relation(origin := intent.origin, write.origin)
+        seen = write.carried or site.plan in intent.branch or len(origin) > 1
+        write.replanned = write.reused and kind == "other_plan" and seen
         write.origin, write.wrong_input, write.carried = origin, "", False
         return self._add(write)
 

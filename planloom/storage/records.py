@@ -74,7 +74,7 @@ class Write(Record):
     """It was made from a result that proved wrong."""
     reused: bool = False
     replanned: bool = False
-    """It was reused by another plan than the one that made it."""
+    """A later plan reused it, whose author must be told."""
     at: float = 0
     turn: str = ""
     """The earlier turn that it began in, if it was carried over."""
