@@ -142,7 +142,7 @@ class Scheduler:
         job.gaps = self._gaps(job, source)
         if job.gaps and job.writes and not blockers:
             blockers = [self.jobs[job.gaps]]
-        if blockers or (self._progressed and run.meter.clock() > self._pause_at):
+        if blockers or run.is_steered or (self._progressed and run.meter.clock() > self._pause_at):
             self._hold(job, blockers)
             return
         job.start = run.meter.clock()

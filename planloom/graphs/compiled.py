@@ -3,6 +3,7 @@
 import contextlib
 import uuid
 from collections.abc import AsyncGenerator, Mapping
+from queue import Queue, SimpleQueue
 from typing import Any, Self
 
 from langchain_core.runnables import RunnableConfig
@@ -84,7 +85,9 @@ class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
                 contexts.require_same(before["turn"].get("context", {}), now)
 
             settings = for_run(self.agent.settings, chosen)
-            services = Services(self.agent, settings, context, database, thread, served)
+            inbox = None if served else merged["configurable"].get("inbox")
+            inbox = inbox if isinstance(inbox, SimpleQueue | Queue) else None
+            services = Services(self.agent, settings, context, database, thread, served, inbox)
             own |= {SERVICES: services, BOOKMARK: None, SUBGOAL: None}
             try:
                 turn = _turn_id(merged["configurable"], served)

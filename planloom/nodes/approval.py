@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from langchain_core.messages import HumanMessage
 from langgraph.types import interrupt
 
 from planloom.effects import decisions
@@ -48,8 +47,7 @@ def _words(run: Run, feedback: str | None, asked: str = "") -> Update:
         return run.goto("respond", stop="the user stopped the run", waiting=None, question=None)
     if not run.has_planner:
         raise UnclearError("this run has no planner to take feedback")
-    goal = f"{run.turn['goal']}{asked}\n\nThe user added: {feedback}"
-    return run.back_to_planner("feedback", feedback, goal=goal, waiting=None, question=None)
+    return run.with_users_words(feedback, asked)
 
 
 async def _question(run: Run, question: str) -> Update:
@@ -61,8 +59,7 @@ async def _question(run: Run, question: str) -> Update:
             value = decision.result or decision.args or "yes"
         if not (text := as_text(value)).strip():
             raise UnclearError("it is empty")
-        said = HumanMessage(text, id=f"planloom-reply-{run.epoch}")
-        return _words(run, text, f"\n\nThe user was asked: {question}") | {"messages": [said]}
+        return _words(run, text, f"\n\nThe user was asked: {question}")
 
     action = {"name": "ask_user", "args": {"question": question}, "description": question}
     request = decisions.request_for("question", [action | {"allowed": ["respond", "reject"]}])

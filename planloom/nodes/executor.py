@@ -40,7 +40,9 @@ async def executor(run: Run) -> Update:
     unfinished = any(step["status"] == "pending" or steps.needs_remedy(step) for step in states)
     # Other work comes before an approval, but no repair may change a call that is in doubt.
     in_doubt = any(question.kind == "in_doubt" for question in questions)
-    if not (questions and run.services.can_ask) or (unfinished and not in_doubt):
+    if not (questions and run.services.can_ask) or (
+        (unfinished or run.is_steered) and not in_doubt
+    ):
         return update | run.goto("critic", stop=stop, passes=passes)
     waiting = run.journal.note_questions(run.epoch, questions)
     return update | run.goto("approval", waiting=waiting, stop=stop, passes=passes)

@@ -12,6 +12,8 @@ from planloom.state import Update
 
 async def goal_check(run: Run) -> Update:
     turn, statuses = run.turn, {step["status"] for step in run.steps}
+    if run.is_steered and not turn["stop"]:
+        return run.steered()
     paused = "pending" in statuses and not turn["answer"]
     if turn["stop"] or ("waiting" in statuses and not paused):
         return run.goto("respond")

@@ -21,6 +21,8 @@ _REVISIONS_FOR_A_CHECK = 2
 async def respond(run: Run) -> Update:
     settings, drafts = run.settings, run.state["drafts"]
     checked = run.agent.checks.answer is not None
+    if run.is_steered and not (run.turn["stop"] or drafts):
+        return run.steered()
     if drafts:
         last, allowed = drafts[-1], max(settings.refine, _REVISIONS_FOR_A_CHECK * checked)
         if not last["critique"] or len(drafts) > allowed or not has_writer(run):

@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, Self, Unpack, cast
 
+from langchain_core.messages import HumanMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.constants import TAG_NOSTREAM
@@ -177,6 +178,11 @@ class Run:
         return bool(self.turn["goal"]) and self.agent.models.has("planner")
 
     @property
+    def is_steered(self) -> bool:
+        """Whether the user has said something that the planner must hear before the next step."""
+        return not (self.services.inbox.empty() or self.scope.parent) and self.has_planner
+
+    @property
     def can_replan(self) -> bool:
         allowed = 0 if self.settings.mode == "plan_once" else self.settings.max_replans
         return self.has_planner and not self.turn["stop"] and self.turn["replans"] < allowed
@@ -225,6 +231,18 @@ class Run:
     def goto(self, node: Node, **changes: Unpack[Turn]) -> Update:
         """The update that leads to this node, with these changes to the turn."""
         return {"turn": {**self.turn, **changes, "next": node}}
+
+    def with_users_words(self, text: str, asked: str = "") -> Update:
+        """The update that takes what the user has said to the planner, and adds it to the thread."""
+        goal = f"{self.turn['goal']}{asked}\n\nThe user added: {text}"
+        update = self.back_to_planner("feedback", text, goal=goal, waiting=None, question=None)
+        return update | {"messages": [HumanMessage(text, id=f"planloom-user-{self.epoch}")]}
+
+    def steered(self) -> Update:
+        texts = []
+        while not self.services.inbox.empty():
+            texts.append(str(self.services.inbox.get()))
+        return self.with_users_words("\n".join(texts))
 
     def back_to_planner(self, reason: Reason, text: str, **changes: Unpack[Turn]) -> Update:
         """The update that asks the planner again, with this news."""

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
+from queue import Queue, SimpleQueue
 from typing import Any, Protocol, TypeVar
 
 from planloom.llm.client import Role, too_small
@@ -47,6 +48,7 @@ class Services:
         database: Database | None = None,
         thread: str = "",
         served: bool = False,
+        inbox: SimpleQueue[str] | Queue[str] | None = None,
     ) -> None:
         self.agent, self.settings, self.context = agent, settings, context
         self.database, self.thread = database, thread
@@ -55,6 +57,8 @@ class Services:
         """The caller is a server's client, who may not choose what runs."""
         self.slots = asyncio.Semaphore(settings.max_concurrency)
         self.pacers: dict[str, Pacer] = defaultdict(lambda: Pacer(settings.retry_delay))
+        self.inbox = inbox or SimpleQueue()
+        """What the user has said while the run goes on."""
         self.closing = False
         self.writing: set[str] = set()
         """The calls that are between a write's intent and its record."""
