@@ -1,13 +1,15 @@
 """Every private or beta LangGraph name that Planloom uses. tests/test_compat.py holds each one."""
 
+import contextvars
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
 from langgraph._internal import _constants as keys
 from langgraph._internal._config import ensure_config
 from langgraph._internal._scratchpad import PregelScratchpad
@@ -27,6 +29,11 @@ def _add_all(messages: Any, writes: Sequence[Any]) -> Any:
 
 def message_channel() -> Any:
     return DeltaChannel(_add_all, snapshot_frequency=20)
+
+
+def changes_channel(apply: Callable[[Any, Any], Any]) -> Any:
+    """A channel for a mapping, which stores only what each write changed."""
+    return DeltaChannel(lambda value, writes: reduce(apply, writes, value), dict)
 
 
 def checkpointer_of(graph: Any, config: RunnableConfig) -> Any:
@@ -57,9 +64,12 @@ def streams_messages(config: RunnableConfig) -> bool:
     return any(isinstance(handler, StreamMessagesHandler) for handler in handlers)
 
 
-def stream_message(message: BaseMessage) -> None:
+def stream_message(message: BaseMessage, node: RunnableConfig) -> None:
     """Put a message in the `messages` stream, and not in state."""
-    push_message(message, state_key=None)
+    if streams_messages(node):
+        context = contextvars.copy_context()
+        context.run(var_child_runnable_config.set, node)
+        context.run(push_message, message, state_key=None)
 
 
 def detached(config: RunnableConfig) -> RunnableConfig:
@@ -88,7 +98,18 @@ class ToolScope:
             subgraph_counter=itertools.count().__next__,
         )
 
-    def config(self, node: RunnableConfig) -> RunnableConfig:
+    def config(
+        self,
+        node: RunnableConfig,
+        read: Callable[[], Mapping[str, Any]],
+        write: Callable[[Sequence[tuple[str, Any]]], None],
+    ) -> RunnableConfig:
+        """`read` and `write` serve tools that reach the state directly, as deepagents' do."""
+
+        def select(names: str | Sequence[str], fresh: bool = False) -> Any:
+            state = read()
+            return state.get(names) if isinstance(names, str) else {n: state.get(n) for n in names}
+
         known = {
             keys.CONFIG_KEY_CHECKPOINT_NS: f"tool:{self._name}",
             keys.CONFIG_KEY_SCRATCHPAD: self._scratchpad,
@@ -96,7 +117,8 @@ class ToolScope:
             keys.CONFIG_KEY_RESUME_MAP: dict(self._nested),
             keys.CONFIG_KEY_REPLAY_STATE: None,
             keys.CONFIG_KEY_DURABILITY: "async",
-            keys.CONFIG_KEY_SEND: lambda writes: None,
+            keys.CONFIG_KEY_SEND: write,
+            keys.CONFIG_KEY_READ: select,
         }
         return {**node, "configurable": node["configurable"] | known}
 

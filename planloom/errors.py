@@ -24,6 +24,9 @@ class PlanError(UsageError):
 class ModelError(PlanloomError, RuntimeError):
     """The model cannot be reached or refuses to serve. The thread can be resumed."""
 
+    original: Exception | None = None
+    """The provider's own exception. It is not chained, since its message can quote the key."""
+
 
 class StorageError(PlanloomError, RuntimeError):
     """The database cannot be read or written. No side effect is started without it."""

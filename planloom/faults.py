@@ -14,7 +14,7 @@ FaultCode = Literal[
     "rejected",  # by a person
     "dropped",  # in doubt, and a person chose to go on without it
     "blocked",  # by another step
-    "budget",
+    "budget",  # or another reason for the whole run to stop
 ]
 DECLINED = ("rejected", "dropped")
 """A person decided against the step."""
@@ -37,9 +37,17 @@ class StepError(Exception):
         """The message quotes a tool's exception, which is not for the end user to read."""
 
 
-class BudgetError(StepError):
+class StopError(StepError):
+    """The whole run must end, with what it has done so far."""
+
+    def __init__(self, reason: str, answer: str | None = None) -> None:
+        super().__init__("budget", reason)
+        self.answer = answer
+
+
+class BudgetError(StopError):
     def __init__(self, setting: str, limit: float) -> None:
-        super().__init__("budget", f"the budget {setting}={limit:g} is spent")
+        super().__init__(f"the budget {setting}={limit:g} is spent")
 
 
 class BadReplyError(StepError):

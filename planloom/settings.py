@@ -1,7 +1,7 @@
 """Every setting, with its default. They are given at build time, or per run as context."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypedDict
 from uuid import UUID
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
@@ -70,6 +70,34 @@ class Settings(BaseModel):
     """Working time in one turn. Time spent waiting for a person is not counted."""
     check_interval: float = Field(default=300, gt=0)
     """Seconds between goal checks in a long run."""
+
+
+class SettingsDict(TypedDict, total=False):
+    """`Settings` as keywords, for type checkers."""
+
+    mode: Literal["auto", "plan_once", "react"]
+    review_plan: bool
+    plan_only: bool
+    read_only: bool
+    critique_plan: bool
+    refine: int
+    user_id: str | None
+    max_concurrency: int
+    tool_timeout: float
+    retries: int
+    retry_delay: float
+    model_timeout: float
+    model_retries: int
+    max_model_requests: int | None
+    context_window: int | None
+    max_steps: int
+    max_tool_calls: int
+    max_replans: int
+    max_rounds: int
+    max_depth: int
+    max_tokens: int
+    max_seconds: float
+    check_interval: float
 
 
 def read(values: Mapping[str, Any]) -> Settings:

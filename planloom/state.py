@@ -4,9 +4,10 @@ from typing import Annotated, Any, Literal, NotRequired
 
 from langchain_core.messages import AnyMessage
 from langgraph.channels import UntrackedValue
+from langgraph.types import Interrupt
 from typing_extensions import TypedDict
 
-from planloom.compat import message_channel
+from planloom.compat import changes_channel, message_channel
 from planloom.faults import FaultCode
 
 Status = Literal[
@@ -17,13 +18,19 @@ Recovery = Literal[
     "abandoned",  # nothing will repair it, so the rest of the plan may go on
     "superseded",  # a later plan took it over with the items that it had
 ]
-Node = Literal["planner", "executor", "critic", "goal_check", "respond", "approval", "__end__"]
+Node = Literal[
+    "before_agent", "planner", "executor", "critic", "goal_check", "respond", "approval",
+    "after_agent", "__end__",
+]  # fmt: skip
 Reason = Literal["round", "failure", "goal_check", "evidence", "claim", "feedback", "message"]
 
 Update = dict[str, Any]
 """What a node returns: new values for some keys of `State`."""
 
 FINISHED = ("done", "skipped")
+CALL_MESSAGE = "planloom-call-"
+"""How the id of a message begins that shows one of a plan's calls, or its result."""
+_SHORT_PLAN = 8
 
 
 class Progress(TypedDict, total=False):
@@ -229,8 +236,25 @@ class Memory(TypedDict, total=False):
     """The id of the last message that the summary covers."""
 
 
+def plan_change(old: PlanState, new: PlanState) -> Any:
+    """What to write for the plan to become `new`: all of it, or the steps that differ if long."""
+    before, steps = old.get("steps", []), new["steps"]
+    changed = [[at, s] for at, s in enumerate(steps) if at >= len(before) or s != before[at]]
+    if len(steps) - len(changed) < _SHORT_PLAN:
+        return new
+    return {**new, "steps": len(steps), "changed_steps": changed}
+
+
+def _changed_plan(plan: Any, change: Any) -> Any:
+    if not (isinstance(change, dict) and "changed_steps" in change):
+        return change
+    steps = dict(enumerate(plan["steps"][: change["steps"]])) | dict(change["changed_steps"])
+    return {k: v for k, v in change.items() if k != "changed_steps"} | {"steps": [*steps.values()]}
+
+
 # Checkpoints hold only changes, or a thread's storage would grow as the square of its length.
 Messages = Annotated[list[AnyMessage], message_channel()]
+PlanChanges = Annotated[PlanState, changes_channel(_changed_plan)]
 
 
 class Input(TypedDict, total=False):
@@ -241,7 +265,7 @@ class Input(TypedDict, total=False):
 
 class Output(TypedDict, total=False):
     messages: Messages
-    plan: PlanState
+    plan: PlanChanges
     outcome: Outcome | None
     usage: Usage
     revisions: list[Revision]
@@ -255,3 +279,16 @@ class State(Output, total=False):
     """Only where the graph runs without `PlanGraph`, which otherwise puts them in the config."""
     turn: Turn
     memory: Memory
+
+
+class Result(TypedDict):
+    """What `invoke` returns. `outcome` is None while the run waits for a person."""
+
+    messages: list[AnyMessage]
+    plan: PlanState
+    outcome: Outcome
+    usage: Usage
+    revisions: list[Revision]
+    drafts: list[Draft]
+    structured_response: NotRequired[Any]
+    __interrupt__: NotRequired[list[Interrupt]]

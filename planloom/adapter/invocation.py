@@ -163,7 +163,7 @@ async def _run(
         if tool.from_mcp and error.__cause__ is None:
             return ToolResult(str(error), is_error=True)  # how MCP adapters carry `isError`
         raise
-    return _unwrapped(value, tool, call_id)
+    return unwrapped(value, tool, call_id)
 
 
 def _is_lazy(value: Any) -> bool:
@@ -175,11 +175,11 @@ def _drained(value: Any) -> Any:
     return plain(value) if _is_lazy(value) else value
 
 
-def _unwrapped(value: Any, tool: "Tool", call_id: str) -> ToolResult:
+def unwrapped(value: Any, tool: "Tool", call_id: str) -> ToolResult:
     result = ToolResult(value)
     if tool.has_artifact and isinstance(value, tuple) and len(value) == 2:
         result = ToolResult(*value)
-    elif tool.has_artifact and not isinstance(value, ToolMessage | Command):
+    elif tool.has_artifact and not isinstance(value, ToolMessage | Command | list):
         raise ValueError(
             f"{tool.name} has response_format='content_and_artifact', so it must return a pair."
         )

@@ -4,8 +4,12 @@ import asyncio
 import time
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
+from langchain_core.messages import convert_to_messages
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 
 from planloom import remarks
@@ -15,6 +19,7 @@ from planloom.adapter.returned_errors import ReturnedError, failure_sign, return
 from planloom.adapter.tool import ToolResult
 from planloom.adapter.tool_errors import classify, describe
 from planloom.calls.model import call_until_valid, exchange
+from planloom.calls.tool_middleware import MiddlewareError, WrappedCall
 from planloom.compat import ToolScope
 from planloom.effects.calls import Call, tool_runtime
 from planloom.effects.interrupts import with_answers
@@ -24,6 +29,7 @@ from planloom.llm.prompting import data, prompt
 from planloom.plan.replies import read_json
 from planloom.plan.values import fingerprint, parse_json_text, plain, preview
 from planloom.run.context import Run
+from planloom.run.shared_state import Change, changes_in, serialize
 from planloom.storage.records import CallRecord, Interrupts
 
 _CANCEL_SECONDS = 0.2
@@ -39,6 +45,8 @@ class Attempt:
     throttled: bool = False
     retry_after: float | None = None
     interrupts: Interrupts | None = None
+    ends_run: Exception | None = None
+    """What middleware raised."""
 
 
 def _failed(code: FaultCode, message: str, internal: bool = False) -> CallRecord:
@@ -48,7 +56,8 @@ def _failed(code: FaultCode, message: str, internal: bool = False) -> CallRecord
 async def attempt(run: Run, call: Call, idempotency_key: str) -> Attempt:
     tool, asked = call.tool, with_answers(run, call)
     scope = ToolScope(fingerprint(run.journal.turn, call.key), asked.answers, asked.nested_answers)
-    config = scope.config(run.quiet_config)
+    written: list[Change] = []
+    config = scope.config(run.quiet_config, partial(_state_with, run, written), written.extend)
     config["metadata"] = {**config.get("metadata", {}), "planloom_step": call.site.label}
     seconds = tool.timeout or run.settings.tool_timeout
     timer, token = _Timer(seconds), is_rerun.set(bool(asked.answers))
@@ -72,6 +81,11 @@ async def attempt(run: Run, call: Call, idempotency_key: str) -> Attempt:
         pending = {each.id: plain(each.value) for each in error.args[0]}
         asked = replace(asked, pending=pending, nested=not scope.interrupted_itself())
         return Attempt(CallRecord(), interrupts=asked)
+    if isinstance(error, MiddlewareError):
+        record = _failed(
+            "check" if error.may_have_run else "refused", "middleware stopped the call"
+        )
+        return Attempt(record, ends_run=error.cause)
     if isinstance(error, GraphBubbleUp):
         return Attempt(_failed("error", "a tool cannot steer the graph around it"), in_doubt=True)
     if error:
@@ -83,7 +97,7 @@ async def attempt(run: Run, call: Call, idempotency_key: str) -> Attempt:
             throttled=failure.throttled,
             retry_after=failure.retry_after,
         )
-    tried = await _returned(run, call, task.result())
+    tried = await _returned(run, call, task.result(), written)
     tried.record.remarks = remarked
     return tried
 
@@ -108,7 +122,19 @@ async def _invoke(
 ) -> ToolResult:
     on_progress.set(timer.restart)
     remarks.current_turn.set(run.journal.turn)
-    return await call.tool.call(call.args, key, key, config, tool_runtime(run, key, config))
+    runtime = tool_runtime(run, key, config)
+    if not run.agent.middleware.is_active:
+        return await call.tool.call(call.args, key, key, config, runtime)
+    var_child_runnable_config.set(config)  # for middleware that calls `interrupt()`
+    return await WrappedCall(
+        run, call, runtime, lambda tool, args: tool.call(args, key, key, config, runtime)
+    ).result()
+
+
+def _state_with(run: Run, written: list[Change]) -> dict[str, Any]:
+    draft = run.services.shared.draft()
+    draft.apply(written)
+    return draft.state
 
 
 async def _abandon(run: Run, call: Call, task: asyncio.Task[ToolResult]) -> bool:
@@ -146,17 +172,18 @@ async def wait_for_overdue_writes(run: Run, call: Call) -> None:
         raise StepError("refused", "an earlier write timed out and is still running")
 
 
-async def _returned(run: Run, call: Call, result: ToolResult) -> Attempt:
+async def _returned(run: Run, call: Call, result: ToolResult, written: list[Change]) -> Attempt:
     tool = call.tool
     unusable: FaultCode = "check" if tool.writes else "refused"
-    if result.commands:
-        return Attempt(_failed(unusable, "the tool returned a Command, which a plan cannot apply"))
     try:
+        changes = [*written, *(change for each in result.commands for change in changes_in(each))]
+        run.services.shared.commit(map(_without_results, changes))
         value = plain(result.value)
+        artifact = None if result.artifact is None else _kept(result.artifact)
     except Exception as error:  # the value's own methods run here
         return Attempt(_failed(unusable, f"its result cannot be kept: {describe(error)}", True))
     is_json = isinstance(value, str) and not tool.document and parse_json_text(value) is not value
-    record = CallRecord(value=value, json_text=is_json)
+    record = CallRecord(value=value, json_text=is_json, artifact=artifact)
     sign = returned_error(value) if result.is_error else failure_sign(result.value, tool)
     effect = await _effect(run, call, sign) if sign else "made"
     if not sign or effect == "made":
@@ -167,6 +194,21 @@ async def _returned(run: Run, call: Call, result: ToolResult) -> Attempt:
         record.failure = "error"  # on a model's word alone a write is not sent again by itself
     in_doubt = effect == "unknown"
     return Attempt(record, in_doubt, throttled=sign.throttled, retry_after=sign.retry_after)
+
+
+def _kept(artifact: Any) -> list[Any]:
+    try:
+        return serialize(artifact)
+    except TypeError:  # a checkpoint could not hold it either
+        return serialize(plain(artifact))
+
+
+def _without_results(change: Change) -> Change:
+    """A Command carries the call's own ToolMessage, which the transcript adds by itself."""
+    key, value = change
+    if key == "messages" and isinstance(value, list):
+        value = [each for each in convert_to_messages(value) if each.type != "tool"]
+    return key, value
 
 
 async def _effect(run: Run, call: Call, sign: ReturnedError) -> str:

@@ -1,4 +1,4 @@
-"""`call_model`, through which every request to a model goes: replay, then budget, then request."""
+"""`call_model`, through which every request to a model goes: replay, budget and middleware."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -7,21 +7,24 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 from langchain_core.runnables.config import patch_config
 
+from planloom.calls.model_middleware import WrappedRequest
 from planloom.faults import BadReplyError
 from planloom.llm.client import Listener, Role
-from planloom.llm.prompting import prompt, sections
+from planloom.llm.prompting import Instructions, prompt, sections
 from planloom.llm.tokens import clip, estimate, size_of
 from planloom.plan.replies import read_json
-from planloom.plan.values import preview
+from planloom.plan.values import plain, preview
 from planloom.run.context import Run
 from planloom.storage.records import ReplyRecord
 
+_ANSWERING = ("planner", "respond")
 CORRECTIONS = 2
 """How often a model is told what is wrong with its reply, and asked again."""
 
 
-def exchange(system: str, *parts: str | None) -> list[BaseMessage]:
-    return [SystemMessage(system), HumanMessage(sections(*parts))]
+def exchange(system: str | Instructions, *parts: str | None) -> list[BaseMessage]:
+    first = Instructions(content=system, own=system) if isinstance(system, str) else system
+    return [first, HumanMessage(sections(*parts))]
 
 
 async def call_model(
@@ -34,13 +37,21 @@ async def call_model(
 ) -> ReplyRecord:
     """The model's reply. A request of this name is made once, however often the run resumes."""
     if recorded := run.journal.reply(name):
+        run.services.take_prepared_call(run.scope.key)
         return recorded
     run.budget.require("tokens")
     start = run.meter.clock()
     config = patch_config(run.quiet_config, run_name=f"{role} model")
-    reply = await run.agent.models.request(
-        role, messages, config, run.settings, listener or Listener()
-    )
+    (system, *rest), listener, tools = messages, listener or Listener(), None
+    assert isinstance(system, Instructions)
+    if run.agent.middleware.is_active:
+        wrapped = WrappedRequest(run, role, system, config, listener)
+        reply = await wrapped.reply(rest, hooks_ran=run.services.take_prepared_call(run.scope.key))
+        tools = wrapped.tools
+    else:
+        first = SystemMessage(system.content, id=system.id)
+        reply = await run.agent.models.request(role, [first, *rest], config, run.settings, listener)
+    content = reply["message"].content
     record = ReplyRecord(
         role,
         reply["text"],
@@ -48,6 +59,8 @@ async def call_model(
         [dict(call) for call in reply["tool_calls"]],
         reply["usage"],
         estimate=size_of(messages) + estimate(reply["text"]),
+        tools=tools,
+        blocks=plain(content) if isinstance(content, list) and role in _ANSWERING else None,
         step=step,
         subgoals=run.budget.subgoals,
         start=start,

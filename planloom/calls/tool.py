@@ -6,6 +6,7 @@
 4. approval
 5. pacing, the budget and retries
 6. one attempt, in `attempts.py`, with the write's intent committed before it
+7. middleware, in `tool_middleware.py`
 """
 
 import asyncio
@@ -13,6 +14,7 @@ import random
 import uuid
 from typing import Any
 
+from planloom.calls import transcript
 from planloom.calls.attempts import Attempt, attempt, wait_for_overdue_writes
 from planloom.calls.slots import slot
 from planloom.effects.approvals import decision_on_doubt, require_approval
@@ -114,6 +116,7 @@ async def _is_settled(run: Run, call: Call, write: Write) -> bool:
 
 async def _with_retries(run: Run, call: Call, write: Write | None) -> None:
     tool, pacer = call.tool, run.services.pacers[call.tool.name]
+    key, shown = _idempotency_key(run, call, write), False
     start, tries, own_tries = 0.0, 0, 0
     was_in_doubt = bool(write and write.status == "in_doubt" and write.safe)
     while True:
@@ -124,12 +127,14 @@ async def _with_retries(run: Run, call: Call, write: Write | None) -> None:
                 run.budget.require("tool_calls")
                 run.budget.spend("tool_calls", 1)
                 start = run.meter.clock()
-            tried = await _attempt(run, call, write, start)
+                shown = transcript.announce(run, call, key, shorten_args(call.args))
+            tried = await _attempt(run, call, write, key, start)
             tries, own_tries = tries + 1, own_tries + (not pacer.slowed)
             was_in_doubt |= tried.in_doubt
             if not _should_retry(run, call, tried, own_tries):
                 # Inside the slot, so that no more calls are unrecorded than may run at once.
                 tried.record.start, tried.record.tries = start, tries
+                tried.record.call_id = key if shown else ""
                 await _finish(run, call, write, tried, was_in_doubt)
                 return
             if write and not was_in_doubt:  # so that a kill during the wait raises no doubt
@@ -143,9 +148,14 @@ async def _with_retries(run: Run, call: Call, write: Write | None) -> None:
         run.budget.require_time()
 
 
-async def _attempt(run: Run, call: Call, write: Write | None, start: float) -> Attempt:
+def _idempotency_key(run: Run, call: Call, write: Write | None) -> str:
     key = f"{write.turn or run.journal.turn}{write.key}" if write else run.journal.turn + call.key
-    idempotency_key = str(uuid.uuid5(uuid.NAMESPACE_OID, key))
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, key))
+
+
+async def _attempt(
+    run: Run, call: Call, write: Write | None, idempotency_key: str, start: float
+) -> Attempt:
     if not write:
         return await attempt(run, call, idempotency_key)
     await wait_for_overdue_writes(run, call)
@@ -185,7 +195,12 @@ async def _finish(
     if write and write.status == "in_doubt" and not write.safe:
         await run.journal.flush()
         decision_on_doubt(run, call, write)
-    await _record(run, call, record, write)
+    if not tried.ends_run or record.failure == "check":
+        await _record(run, call, record, write)
+        transcript.announce_result(run, record)
+    if tried.ends_run:
+        run.services.last_words = getattr(tried.ends_run, "answer", None)
+        raise tried.ends_run
 
 
 async def _record(run: Run, call: Call, record: CallRecord, write: Write | None = None) -> None:

@@ -9,7 +9,6 @@ from langgraph.prebuilt import ToolRuntime
 from planloom.adapter.tool import Tool
 from planloom.plan.values import fingerprint, jsonable
 from planloom.run.context import Run
-from planloom.settings import Settings
 from planloom.storage.records import Origin, Question
 from planloom.storage.turn_journal import Position
 
@@ -78,15 +77,17 @@ class Call:
 
 
 def tool_runtime(run: Run, call_id: str, config: Any) -> ToolRuntime[Any, Any]:
-    runtime = run.root.runtime
+    runtime = run.user_runtime
     return ToolRuntime(
-        state=run.root.state,
-        # Under our own schema LangGraph has dropped the keys that are meant for tools.
-        context=run.services.context if isinstance(runtime.context, Settings) else runtime.context,
+        state=run.services.shared.state,
+        context=runtime.context,
         config=config,
         stream_writer=runtime.stream_writer,
         tool_call_id=call_id,
         store=runtime.store,
+        tools=[tool.original for tool in run.scope.tools.values()]
+        if run.agent.middleware.is_active
+        else [],
         execution_info=runtime.execution_info,
         server_info=runtime.server_info,
     )

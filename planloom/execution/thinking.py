@@ -12,7 +12,7 @@ from planloom.calls.model import CORRECTIONS, call_model, call_until_valid, exch
 from planloom.calls.slots import slot
 from planloom.concurrency import gather_all
 from planloom.faults import StepError
-from planloom.llm.prompting import CITE, data, prompt, sections, with_media
+from planloom.llm.prompting import CITE, Instructions, data, prompt, sections, with_media
 from planloom.llm.structured import instruction, misfit
 from planloom.llm.tokens import clip, estimate, size_of
 from planloom.plan.media import media_in
@@ -55,9 +55,9 @@ def wants_json(returns: dict[str, Any] | None) -> bool:
     return returns is not None and returns.get("type") != "string"
 
 
-def _framing(run: Run) -> tuple[str, str | None]:
+def _framing(run: Run) -> tuple[Instructions, str | None]:
     goal = f"{run.today}\nThe larger job: {run.turn['goal']}" if run.turn["goal"] else None
-    return sections(prompt("think"), run.instructions), goal
+    return Instructions.of(prompt("think"), run.instructions), goal
 
 
 async def think(run: Run, task: Task, key: str) -> Any:

@@ -4,19 +4,21 @@ import contextlib
 import uuid
 from collections.abc import AsyncGenerator, Mapping
 from queue import Queue, SimpleQueue
-from typing import Any, Self
+from typing import Any, Literal, Self, overload
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.types import Command
+from langgraph.types import Command, GraphOutput
 from pydantic import TypeAdapter
 
 from planloom import compat
 from planloom.concurrency import iterate, wait_for
 from planloom.errors import UsageError
 from planloom.graphs import contexts
+from planloom.graphs.live_values import LiveValues, wants_values
 from planloom.graphs.nesting import BOOKMARK, SCOPE, Bookmark
 from planloom.graphs.requests import Incoming, accept, with_open_turn
+from planloom.graphs.schemas import Schemas
 from planloom.graphs.threads import Threads
 from planloom.run.agent import Agent
 from planloom.run.context import SCOPE as SUBGOAL
@@ -25,7 +27,7 @@ from planloom.run.results import current_steps
 from planloom.run.services import Services
 from planloom.run.turns import is_unfinished
 from planloom.settings import Settings, chosen_for_run, for_run
-from planloom.state import Input, Output, State, StepState
+from planloom.state import Output, Result, State, StepState
 from planloom.storage.journal import Journal
 from planloom.storage.migrations import upgrade_state
 from planloom.storage.turn_journal import TurnJournal
@@ -33,6 +35,7 @@ from planloom.storage.turn_journal import TurnJournal
 
 class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
     agent: Agent
+    schemas: Schemas
 
     @property
     def _threads(self) -> Threads:
@@ -40,21 +43,66 @@ class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
 
     def copy(self, update: dict[str, Any] | None = None) -> Self:
         twin = super().copy(update)
-        twin.agent = self.agent
+        twin.agent, twin.schemas = self.agent, self.schemas
         return twin
 
     def get_input_jsonschema(self, config: RunnableConfig | None = None) -> dict[str, Any]:
-        return TypeAdapter(Input).json_schema()
+        return TypeAdapter(self.schemas.input).json_schema()
 
-    def invoke(self, *args: Any, **options: Any) -> Any:
-        config = args[1] if len(args) > 1 else options.get("config")
-        return wait_for(self.ainvoke(*args, **options), self._threads.loop(config))
+    @overload  # type: ignore[override]
+    def invoke(
+        self,
+        input: Any,
+        config: RunnableConfig | None = None,
+        *,
+        version: Literal["v2"],
+        **options: Any,
+    ) -> GraphOutput[Result]: ...
+
+    @overload
+    def invoke(
+        self, input: Any, config: RunnableConfig | None = None, **options: Any
+    ) -> Result: ...
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        return wait_for(self.ainvoke(input, config, **options), self._threads.loop(config))
+
+    @overload  # type: ignore[override]
+    async def ainvoke(
+        self,
+        input: Any,
+        config: RunnableConfig | None = None,
+        *,
+        version: Literal["v2"],
+        **options: Any,
+    ) -> GraphOutput[Result]: ...
+
+    @overload
+    async def ainvoke(
+        self, input: Any, config: RunnableConfig | None = None, **options: Any
+    ) -> Result: ...
+
+    async def ainvoke(
+        self, input: Any, config: RunnableConfig | None = None, **options: Any
+    ) -> Any:
+        return await super().ainvoke(input, config, only_the_end=True, **options)
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
         yield from iterate(self.astream(input, config, **options), self._threads.loop(config))
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **options: Any
+    ) -> AsyncGenerator[Any, None]:
+        watched = not options.pop("only_the_end", False) and wants_values(options)
+        live = LiveValues(options) if watched else None
+        async with contextlib.aclosing(
+            self._run(input, config, live.options if live else options)
+        ) as run:
+            async for chunk in live.chunks(run) if live else run:
+                yield chunk
+
+    async def _run(
+        self, input: Any, config: RunnableConfig | None, options: dict[str, Any]
     ) -> AsyncGenerator[Any, None]:
         merged, threads = compat.ensure_config(self.config, config), self._threads
         saver = threads.saver(merged)
@@ -98,7 +146,9 @@ class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
                 if incoming:
                     request = with_open_turn(await accept(services, incoming, turn), before)
                     request |= {"settings": chosen, "context": contexts.hashes_of(context, thread)}
-                    input = {"messages": incoming.messages, "request": request}
+                    keys = input.keys() & self.schemas.input_keys
+                    input = {key: input[key] for key in keys}
+                    input |= {"messages": incoming.messages, "request": request}
                 if saver:
                     # A side effect must never be ahead of the checkpoint that leads to it.
                     options["durability"] = "sync"

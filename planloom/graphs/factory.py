@@ -2,20 +2,24 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Unpack
 
 from langchain_core.messages import SystemMessage
 from langgraph.store.base import BaseStore
 
 from planloom import settings as settings_
-from planloom.adapter.tool import adapt
+from planloom.adapter.middleware import Middleware
+from planloom.adapter.tool import Tool, adapt
 from planloom.errors import UsageError
 from planloom.graphs.compiled import PlanGraph
-from planloom.graphs.wiring import wire
-from planloom.hints import ToolLike
+from planloom.graphs.schemas import schemas_with
+from planloom.graphs.wiring import empty_graph, wire
+from planloom.hints import ToolLike, as_tool
 from planloom.llm.client import ModelLike, Models
 from planloom.llm.structured import Format
+from planloom.planning import catalogue
 from planloom.run.agent import Agent, Checks
+from planloom.settings import SettingsDict
 from planloom.storage.savers import Location, Saver, open_saver, require_journal, with_async
 
 
@@ -23,6 +27,8 @@ def create_plan_agent(
     model: ModelLike | None = None,
     tools: Iterable[ToolLike] | None = None,
     *,
+    middleware: Iterable[Any] = (),
+    state_schema: type[Any] | None = None,
     models: Mapping[str, ModelLike] | None = None,
     checkpointer: Saver | Location | None = None,
     journal: Location | None = None,
@@ -34,7 +40,7 @@ def create_plan_agent(
     context_schema: type[Any] | None = None,
     name: str | None = None,
     accept_plans: bool = False,
-    **settings: Any,
+    **settings: Unpack[SettingsDict],
 ) -> PlanGraph:
     """Build the agent as a compiled LangGraph graph.
 
@@ -42,6 +48,8 @@ def create_plan_agent(
         model: A LangChain chat model, or its name. A given plan may need none.
         tools: LangChain tools or plain functions, sync or async. One that declares no hint
             (see `read_only` and `idempotent`) is taken to have side effects.
+        middleware: LangChain middleware, as for `create_agent`.
+        state_schema: A TypedDict with further keys for the state, which tools and hooks can use.
         models: Other models for the roles planner, executor, critic, goal_check and respond.
         checkpointer: A LangGraph saver, a SQLite path or a postgresql:// URL.
         journal: A path or URL for the journal, if the saver cannot hold it.
@@ -57,10 +65,15 @@ def create_plan_agent(
     """
     if not isinstance(system_prompt, str | SystemMessage | None):
         raise UsageError("`system_prompt` must be text or a SystemMessage: pass one of those.")
+    hooks, built = Middleware(middleware), settings_.read(settings)
+    schemas = schemas_with(
+        [*(each.state_schema for each in hooks.all), *filter(None, [state_schema])]
+    )
+    graph = empty_graph(schemas, context_schema or settings_.form(built))
     agent = Agent(
         models=Models(model, models or {}),
-        tools=adapt(tools or (), interrupt_on or {}),
-        settings=settings_.read(settings),
+        tools=_adapted([*hooks.tools, *(tools or ())], hooks, interrupt_on or {}),
+        settings=built,
         checks=checks or Checks(),
         name=name,
         system_prompt=system_prompt.text
@@ -68,6 +81,8 @@ def create_plan_agent(
         else system_prompt or "",
         response_format=Format(response_format) if response_format is not None else None,
         journal=journal,
+        middleware=hooks,
+        channels={name: graph.channels[name] for name in schemas.own_keys},
         accept_plans=accept_plans,
     )
     if stray := agent.checks.tools.keys() - agent.tools.keys():
@@ -78,12 +93,24 @@ def create_plan_agent(
         checkpointer = open_saver(checkpointer)
     elif checkpointer and not journal:
         require_journal(checkpointer)
-    compiled = wire(agent, context_schema or settings_.form(agent.settings)).compile(
+    wire(graph, agent)
+    compiled = graph.compile(
         with_async(checkpointer) if checkpointer else checkpointer,
         store=store,
         name=name or "planloom",
     )
     compiled.__class__ = PlanGraph
     assert isinstance(compiled, PlanGraph)
-    compiled.agent = agent
+    compiled.agent, compiled.schemas = agent, schemas
     return compiled
+
+
+def _adapted(
+    tools: list[ToolLike], middleware: Middleware, interrupt_on: Mapping[str, Any]
+) -> dict[str, Tool]:
+    given = list(map(as_tool, tools))
+    names = [tool.name for tool in given]
+    adapted = adapt(given, {**middleware.interrupt_on(names), **interrupt_on})
+    if len(adapted) > catalogue.FEW and catalogue.LOOKUP not in adapted:
+        adapted[catalogue.LOOKUP] = Tool(catalogue.lookup_tool(adapted))
+    return adapted

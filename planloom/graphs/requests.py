@@ -160,7 +160,7 @@ async def _given_plan(
 
 async def request_from_state(services: Services, state: State) -> Request:
     """For input that did not come through `PlanGraph`, as after `update_state`."""
-    plan = None if "turn" in state else state.get("plan")
+    plan = None if "turn" in state else state.get("plan") or None
     incoming = Incoming(
         {"messages": state.get("messages"), "plan": plan}, not services.distrusts_plans
     )

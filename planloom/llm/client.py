@@ -114,7 +114,9 @@ class Models:
                 wait = retries.wait(fault, faults.retry_after(error))
                 if wait is None or not listener.restart():
                     # Not chained: an endpoint's own message can quote the key.
-                    raise faults.explain(fault, error, inner) from None
+                    explained = faults.explain(fault, error, inner)
+                    explained.original = error
+                    raise explained from None
             else:
                 reply["usage"] = spent = add_counts(spent, reply["usage"])
                 wait = retries.wait("transient") if is_broken_off(reply["message"]) else None

@@ -1,9 +1,12 @@
 """Run every step that can run."""
 
+from planloom.calls import transcript
+from planloom.calls.hooks import with_model_hooks
 from planloom.errors import UsageError
 from planloom.execution.scheduler import Scheduler
 from planloom.plan.schema import Step
 from planloom.review import claims
+from planloom.review.answers import direct_result
 from planloom.review.judges import check_due_at
 from planloom.run import steps
 from planloom.run.context import Run
@@ -13,6 +16,8 @@ from planloom.state import PlanState, StepState, Update
 
 
 async def executor(run: Run) -> Update:
+    if run.plan_id == GIVEN and run.turn["message"] and not run.turn["passes"]:
+        run = await with_model_hooks(run)  # no planner has, and the goal may reach a model
     stop = run.turn["stop"]
     if run.under_review and run.turn["reviewed"] != run.plan_id:
         if run.services.can_ask:
@@ -33,16 +38,21 @@ async def executor(run: Run) -> Update:
     if not (run.plan.get("open") or any(job.writes for job in scheduler.jobs.values())):
         claims.begin(run)
     states, questions = await scheduler.finish()
-    update: Update = {"plan": _with_output(run, states)}
+    update: Update = {"plan": _with_output(run.after({"plan": {**run.plan, "steps": states}}))}
+    ran = [new for new, old in zip(states, run.steps, strict=True) if steps.is_open(old)]
+    if not run.scope.parent and (messages := list(transcript.new_messages(run, ran))):
+        update["messages"] = messages
     items = (item for job in scheduler.jobs.values() for item in job.items)
     stop = next((item.error for item in items if item.failure == "budget"), None)
 
-    unfinished = any(step["status"] == "pending" or steps.needs_remedy(step) for step in states)
+    if stop and run.services.last_words:
+        return update | run.goto("critic", stop=stop, passes=passes, answer=run.services.last_words)
+    unfinished = run.is_steered or any(
+        step["status"] == "pending" or steps.needs_remedy(step) for step in states
+    )
     # Other work comes before an approval, but no repair may change a call that is in doubt.
     in_doubt = any(question.kind == "in_doubt" for question in questions)
-    if not (questions and run.services.can_ask) or (
-        (unfinished or run.is_steered) and not in_doubt
-    ):
+    if not (questions and run.services.can_ask) or (unfinished and not in_doubt):
         return update | run.goto("critic", stop=stop, passes=passes)
     waiting = run.journal.note_questions(run.epoch, questions)
     return update | run.goto("approval", waiting=waiting, stop=stop, passes=passes)
@@ -72,9 +82,11 @@ def _refuse_unvetted_steps(run: Run) -> None:
             )
 
 
-def _with_output(run: Run, states: list[StepState]) -> PlanState:
+def _with_output(run: Run) -> PlanState:
     """The plan, with what its statements have said of it."""
-    plan: PlanState = {**run.plan, "steps": states}
+    plan, states = run.plan.copy(), run.steps
+    if direct_result(run) is not None:
+        return steps.without(plan, "open")
     own = [step for step in states if step["plan"] == run.plan_id and "code" in step]
     if not own:
         return plan

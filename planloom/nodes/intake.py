@@ -37,6 +37,8 @@ async def intake(services: Services, before: State, request: Request) -> Update:
         "spent_before": opened.meter.baseline(),
         "checked_at": opened.meter.clock(),
     }
+    if services.agent.middleware.having("before_agent"):
+        turn["next"] = "before_agent"
     update: Update = {**state, "turn": turn, "request": None, "usage": opened.meter.usage()}
     return update | ({"structured_response": None} if services.agent.response_format else {})
 

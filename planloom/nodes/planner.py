@@ -2,6 +2,7 @@
 
 from langchain_core.messages import AIMessage
 
+from planloom.calls.hooks import with_model_hooks
 from planloom.faults import BudgetError, StepError
 from planloom.llm.client import Listener
 from planloom.plan.order import may_write
@@ -34,8 +35,11 @@ class _Listeners(Listener):
 async def planner(run: Run) -> Update:
     if run.turn["rounds"] >= run.settings.max_rounds:
         raise BudgetError("max_rounds", run.settings.max_rounds)
-    vetted_whole = run.under_review or run.settings.critique_plan or run.agent.checks.plan
+    run = await with_model_hooks(run)
+    checked = run.agent.checks.plan or run.agent.middleware.is_active
+    vetted_whole = run.under_review or run.settings.critique_plan or checked
     early = Listener() if vetted_whole or run.settings.plan_only else EarlyStart(run)
+    tools = len(run.scope.tools)
     speaker = Speaker(run, may_stream=not _needs_verifying(run), may_repeat=True)
     try:
         update: Update = {"memory": await summarised(run)}
@@ -52,6 +56,8 @@ async def planner(run: Run) -> Update:
         early.restart()
         speaker.close()
 
+    if len(run.scope.tools) > tools:  # middleware has added some, which the sandbox must know
+        await run.services.release(run.scope.key)
     verify = _needs_verifying(run)
     update |= adopt(run, proposal)
     run = run.after(update)

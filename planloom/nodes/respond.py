@@ -1,6 +1,6 @@
 """Write the answer, and say truly how the run ended."""
 
-from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.messages import AIMessageChunk
 
 from planloom.compat import stream_message
 from planloom.faults import StepError
@@ -8,12 +8,13 @@ from planloom.llm.prompting import sections
 from planloom.planning.conversation import summarised
 from planloom.planning.memory import keep_for_user, remembered
 from planloom.review import citations, claims
-from planloom.review.answers import MissingError, compose, has_writer, notes
+from planloom.review.answers import MissingError, compose, has_writer
+from planloom.review.messages import answer_message, notes, reviewed_by_hooks
 from planloom.review.outcomes import outcome_of
 from planloom.review.speaker import Speaker
 from planloom.run import steps
 from planloom.run.context import Run
-from planloom.state import Update
+from planloom.state import Node, Update
 
 _REVISIONS_FOR_A_CHECK = 2
 
@@ -74,6 +75,7 @@ def _with_unmet(run: Run, unmet: list[str], stop: str | None = None) -> Run:
 
 async def _deliver(run: Run, text: str, streamed: str | None) -> Update:
     update: Update = {}
+    text = await reviewed_by_hooks(run, text)
     if form := run.scope.response_format:
         fits = form.fits(text)
         update["structured_response"] = form.build(form.read(text)) if fits else None
@@ -85,13 +87,16 @@ async def _deliver(run: Run, text: str, streamed: str | None) -> Update:
     if run.scope.parent:
         return update | run.goto("__end__", answer=text)
 
-    added = notes(run, outcome, shortfalls)
+    # A question, or a guard's refusal, says by itself that nothing has been done.
+    speaks_for_itself = run.turn["stop"] and run.turn["answer"] and not run.steps
+    added = "" if speaks_for_itself else notes(run, outcome, shortfalls)
     if streamed and added:
-        stream_message(AIMessageChunk(content=f"\n\n{added}", id=streamed))
+        stream_message(AIMessageChunk(content=f"\n\n{added}", id=streamed), run.config)
     message_id = streamed or f"planloom-{run.turn['id'][:8]}-{run.epoch}-answer"
-    message = AIMessage(sections(text, added), id=message_id, name=run.agent.name)
+    message = answer_message(run, text, added, message_id)
     carries = bool(run.ledger.still_open(outcome["status"] == "done"))
     await keep_for_user(run)
     run.emit("outcome", outcome=outcome)
     update |= {"messages": [message], "memory": {**remembered(run), "carries_writes": carries}}
-    return update | run.goto("__end__", answer=None, streamed=None)
+    following: Node = "after_agent" if run.agent.middleware.having("after_agent") else "__end__"
+    return update | run.goto(following, answer=None, streamed=None)

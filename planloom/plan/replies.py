@@ -86,6 +86,13 @@ def json_reply(text: str) -> dict[str, Any] | None:
     return None  # JSON that the user asked for
 
 
+def is_plan(text: str) -> bool:
+    """Whether the text is meant as a plan, valid or not."""
+    return bool(
+        PLAN_FENCE.search(text) or (text.startswith(("{", "[", "`")) and _STEP.search(text))
+    )
+
+
 def looks_like_calls(text: str, functions: Collection[str]) -> bool:
     """Whether the text may be a try at calling these, in a form that does not run."""
     if CALL_TAG.search(text) or (_STEPS.search(text) and _STEP.search(text)):

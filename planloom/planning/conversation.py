@@ -8,12 +8,14 @@ from planloom.llm.prompting import data, media_of, prompt, with_media
 from planloom.llm.tokens import clip, size_of
 from planloom.plan.values import compact
 from planloom.run.context import Run
-from planloom.state import Memory
+from planloom.state import CALL_MESSAGE, Memory
 
 
 def _unsummarised(run: Run) -> tuple[str, list[BaseMessage]]:
     """The summary and the messages after it. One whose messages were removed is forgotten."""
-    messages: list[BaseMessage] = list(run.state.get("messages", ()))
+    # The results of earlier plans are variables, which the planner is shown by themselves.
+    thread = run.state.get("messages", ())
+    messages: list[BaseMessage] = [m for m in thread if not (m.id or "").startswith(CALL_MESSAGE)]
     ids, memory = [each.id for each in messages], run.state.get("memory", {})
     end = ids.index(run.turn["message"]) if run.turn["message"] in ids else len(ids)
     if (last := memory.get("summarised")) in ids[:end]:
@@ -69,3 +71,12 @@ def earlier_messages(run: Run) -> tuple[str, list[BaseMessage]]:
         elif each.type in ("human", "tool") and (_text(each) or media_of(each)):
             recent.append(with_media(HumanMessage(_text(each)), media_of(each)))
     return summary and f"A summary of the conversation's earlier part: {data(summary)}", recent
+
+
+def later_messages(run: Run) -> list[str]:
+    """What middleware or a tool has added to the thread since the goal, in the user's name."""
+    messages = run.state.get("messages", [])
+    ids = [each.id for each in messages]
+    since = messages[ids.index(run.turn["message"]) :] if run.turn["message"] in ids else []
+    texts = (each.text.strip() for each in since if each.type == "human")
+    return [text for text in texts if text not in run.turn["goal"]]

@@ -15,14 +15,14 @@ from planloom.run.context import Run
 from planloom.run.ledger import relation
 from planloom.run.results import named_values, names_of
 from planloom.state import Note, Round, StepState
-from planloom.storage.records import Feedback, Site, Write
+from planloom.storage.records import CallRecord, Feedback, Site, Write
 
 _GLIMPSE = 1000
 """Tokens of a result that is for code to work on."""
 _USED = 4000
 """Tokens of a result that a later step has drawn on."""
 _ROWS = 100
-_LISTED_WRITES, _LISTED_STEPS = 3000, 200
+_LISTED_WRITES, _LISTED_STEPS, _LISTED_CALLS = 3000, 200, 40
 _LEADS = {
     "round": "",
     "failure": "The plan failed.",
@@ -98,30 +98,73 @@ def _round_steps(run: Run, plan_id: str) -> list[StepState]:
     return list({s["key"]: s for s in (*dropped, *run.steps) if s["plan"] == plan_id}.values())
 
 
+def _call_text(run: Run, call: CallRecord) -> str:
+    tool = run.scope.tools.get(call.tool)
+    args = ", ".join(f"{name}={preview(compact(value), 80)}" for name, value in call.args.items())
+    return f"{tool.python_name if tool else call.tool}({preview(args, 200)})"
+
+
 def _results(run: Run, states: list[StepState], printed: bool) -> dict[str, Any]:
-    """By name. Where the plan printed, only what its writes returned."""
+    """By variable, or by call where no variable holds them. If the plan printed, only writes."""
     journal = run.journal
     values: dict[str, Any] = {}
     for state in states:
-        calls = journal.calls_of(state["key"]) if "code" in state else []
-        written = [journal.value(key) for key, call in calls if call.write and not call.failure]
-        own = {} if printed else named_values(journal, [state])
-        if "code" in state and not state.get("variables") and not own and not (printed or written):
-            read = [journal.value(key) for key, call in calls if call.tool and not call.failure]
-            own = {f"{_where(state)} read": read} if read else {}
-        if written and not own:
-            own = {f"{_where(state)} gave": written if len(written) > 1 else written[0]}
-        elif "code" in state and not state.get("variables") and state["id"] in own:
-            own = {f"{_where(state)} gave": own[state["id"]]}
-        values |= own
+        calls = sorted(journal.calls_of(state["key"]), key=lambda pair: pair[1].start)
+        calls = [(key, call) for key, call in calls if call.tool and not call.failure]
+        is_loop = state.get("code", "").startswith(("for ", "while "))
+        named = {} if printed else named_values(journal, [state])
+        if "code" in state and not state.get("variables"):
+            named = {} if calls else {f"{_where(state)} gave": v for v in named.values()}
+        values |= named
+        if "code" not in state or (named and not (is_loop and len(calls) <= _LISTED_CALLS)):
+            continue
+        # A statement that failed has set no variable, and may not have got to its print.
+        everything = not printed or steps.is_open(state)
+        listed = [(key, call) for key, call in calls if call.write or (everything and not named)]
+        if len(listed) > _LISTED_CALLS:
+            values[f"{_where(state)} made calls that gave"] = [journal.value(k) for k, _ in listed]
+            continue
+        for key, call in listed:
+            text = f"{_call_text(run, call)} gave"
+            values[f"{text} next" if text in values else text] = journal.value(key)
     return values
+
+
+def _computed_writes(run: Run, states: list[StepState], shown: dict[str, Any]) -> str | None:
+    """The round's writes whose arguments the plan's text does not spell out."""
+    computed = [
+        state
+        for state in states
+        if ("code" not in state
+        and ("for_each" in state or Step.read(state).item_names))
+        or (state.get("variables")
+        and " for " in state.get("code", ""))
+    ]
+    calls = (call for state in computed for _, call in run.journal.calls_of(state["key"]))
+    made = [
+        c for c in calls if c.write and not c.failure and f"{_call_text(run, c)} gave" not in shown
+    ]
+    listed = "; ".join(f"{call.tool} {preview(call.args, 150)}" for call in made[:_LISTED_STEPS])
+    return f"Writes made: {data(clip(listed, _GLIMPSE))}" if made else None
+
+
+def _without_repeats(lines: list[str]) -> list[str]:
+    """A long line that has just been shown is not shown again."""
+    seen: dict[str, str] = {}
+    kept = []
+    for line in lines:
+        head, _, value = line.partition(" <data>")
+        repeated = len(value) > 200 and value in seen
+        kept.append(f"{head} the same as {seen[value].removesuffix(' =')}" if repeated else line)
+        seen.setdefault(value, head)
+    return kept
 
 
 def _where(state: StepState) -> str:
     return f"line {line}" if (line := state.get("line")) else state["id"]
 
 
-def _troubles(run: Run, states: list[StepState]) -> list[str]:
+def _troubles(run: Run, states: list[StepState], printed: str) -> list[str]:
     lines, held = [], []
     for state in states:
         name = "A statement" if "code" in state else state["id"]
@@ -134,9 +177,9 @@ def _troubles(run: Run, states: list[StepState]) -> list[str]:
         elif steps.is_open(state):
             held.append(_where(state))
         for _, call in run.journal.calls_of(state["key"])[:_LISTED_STEPS]:
-            caught = call.failure and call.tool and "code" in state and state["status"] == "done"
-            if caught:
-                lines.append(f"Caught: {call.tool}{data(f'{compact(call.args)}: {call.error}')}")
+            told = call.error[:60] in printed or call.error in state.get("error", "")
+            if call.failure and call.tool and "code" in state and (call.write or not told):
+                lines.append(f"{_call_text(run, call)} failed: {data(preview(call.error, 300))}")
             lines += (f"{call.tool} notes: {data(remark)}" for remark in call.remarks)
     return [*dict.fromkeys(lines), *([f"Did not run: {', '.join(held)}"] if held else [])]
 
@@ -168,9 +211,13 @@ def _news(run: Run, note: Note | None, plan_id: str, failed: bool) -> str:
 def show_round(run: Run, round_: Round, limit: int, final: bool = False) -> Shown:
     """Within about `limit` tokens. For a `final` answer, a long table is not shortened."""
     states = _round_steps(run, round_["plan"])
-    printed = "".join(run.journal.step(state["key"]).output.printed for state in states).strip()
+    outputs = [(state, run.journal.step(state["key"]).output.printed) for state in states]
+    # A failed statement's calls are listed, which says all that it had printed of them.
+    printed = "".join(
+        text for state, text in outputs if not (steps.is_open(state) and "tools" in state)
+    ).strip()
     values, used = _results(run, states, bool(printed)), used_names(states)
-    troubles = clip("\n".join(_troubles(run, states)), limit // 4)
+    troubles = clip("\n".join(_troubles(run, states, printed)), limit // 4)
     failed = any(map(steps.has_failed, states))
     news = clip(_news(run, round_["note"], round_["plan"], failed), limit // 2)
     limit = max(limit - estimate(troubles) - estimate(news) - 8 * len(values), 200)
@@ -197,7 +244,13 @@ def show_round(run: Run, round_: Round, limit: int, final: bool = False) -> Show
     said = round_["note"] and round_["note"]["reason"] in ("feedback", "message")
     media = [s["key"] for s in states if any(media_in(values.get(name)) for name in names_of(s))]
     feedback = Feedback(
-        sections(clip("\n".join(lines), limit * 2), troubles, news) or "It ran, with no result.",
+        sections(
+            clip("\n".join(_without_repeats(lines)), limit * 2),
+            _computed_writes(run, states, values),
+            troubles,
+            news,
+        )
+        or "It ran, with no result.",
         sections(stub, clip(troubles, 100), clip(news, 500) if said else None),
         media,
     )

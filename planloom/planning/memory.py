@@ -9,6 +9,7 @@ from langgraph.store.base import BaseStore
 
 from planloom.plan.schema import Step
 from planloom.plan.values import fingerprint, preview, shape
+from planloom.planning.catalogue import terms
 from planloom.run import steps
 from planloom.run.context import Run
 from planloom.run.results import named_values
@@ -75,12 +76,6 @@ def remembered(run: Run) -> Memory:
     }
 
 
-def _terms(text: str) -> set[str]:
-    """Words, and pairs of characters for Chinese, which has no spaces."""
-    pairs = re.findall(r"(?=([\u4e00-\u9fff]{2}))", text)
-    return {*re.findall(r"[^\W\u4e00-\u9fff]{3,}", text.casefold()), *pairs}
-
-
 async def recall(run: Run) -> tuple[list[str], dict[str, str]]:
     """Lessons from similar goals, and the shapes of the results of this goal's tools."""
     lessons: list[str] = []
@@ -99,11 +94,11 @@ def _stored_shapes(store: BaseStore, user: str) -> dict[str, str]:
 
 def _similar_lessons(store: BaseStore, user: str, goal: str) -> list[str]:
     """By meaning if the store has an index, and otherwise by shared words."""
-    terms = _terms(goal)
+    wanted = terms(goal)
 
     def likeness(item: Any) -> float:
-        other = _terms(item.value["goal"])
-        return max(item.score or 0, len(terms & other) / (len(terms | other) or 1))
+        other = terms(item.value["goal"])
+        return max(item.score or 0, len(wanted & other) / (len(wanted | other) or 1))
 
     query = goal[:2000] if getattr(store, "index_config", None) else None
     items = store.search(namespace(user), query=query, limit=2 * MAX_LESSONS)

@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
+from planloom.adapter.tool import Tool
 from planloom.llm.client import too_small
-from planloom.llm.prompting import CITE, data, prompt, sections, with_media
+from planloom.llm.prompting import CITE, Instructions, data, prompt, sections, with_media
 from planloom.llm.structured import instruction
 from planloom.llm.tokens import allowance, clip, estimate, size_of
 from planloom.plan.media import media_in
 from planloom.plan.program import aliases, functions_of
 from planloom.plan.sandbox import MODULES
-from planloom.planning.conversation import earlier_messages
+from planloom.planning import catalogue
+from planloom.planning.conversation import earlier_messages, later_messages
 from planloom.planning.feedback import earlier_writes, fitted, show_round
 from planloom.planning.memory import recall
 from planloom.redaction import is_secret
@@ -20,6 +22,7 @@ from planloom.run.results import combine
 from planloom.storage.records import Feedback
 
 _BACKGROUND = 4000
+_EARLIER_IMAGES = 4
 _RECENT = 30_000
 """Tokens of recent results that stay whole. Every later call pays for them, even if cached."""
 _MODES = {
@@ -38,26 +41,25 @@ class Conversation:
     """The last round's results that were too long to show."""
 
 
-def _system(run: Run, summary: str) -> str:
+def _system(run: Run, summary: str, limit: int) -> Instructions:
     settings, tools = run.settings, run.scope.tools
     usable = [tool for tool in tools.values() if not (settings.read_only and tool.writes)]
-    renamed = ", ".join(
-        f"{n} is {alias}" for n, alias in sorted(aliases(functions_of(tools)).items())
-    )
-    return sections(
+    aside = sorted(aliases(functions_of(tools)).items())
+    renamed = ", ".join(f"{name} is {alias}" for name, alias in aside)
+    own = sections(
         prompt("planner", modules=", ".join(sorted(MODULES))),
         f"A tool has taken a built-in's name, so the built-in {renamed}." if renamed else None,
         _MODES[settings.mode],
         "This run is read-only: nothing can be changed." if settings.read_only else None,
-        "A person reviews the plan: put a short comment above each step."
-        if run.under_review
-        else None,
+        "A person reviews the plan: comment each step briefly." if run.under_review else None,
         "Nobody can answer a question, so never ask." if run.scope.parent else None,
         CITE if any(tool.source for tool in usable) else None,
-        "Tools:\n" + ("\n".join(tool.listing for tool in usable) or "none"),
-        run.instructions,
-        summary,
     )
+
+    def listed(chosen: list[Tool]) -> str:
+        return sections(catalogue.listing(chosen, limit), summary)
+
+    return Instructions.of(own, run.instructions, tools=usable, list_tools=listed)
 
 
 async def _background(run: Run, limit: int) -> Feedback:
@@ -76,7 +78,14 @@ async def _background(run: Run, limit: int) -> Feedback:
     lessons, shapes = await recall(run)
     known = [f"{run.scope.tools[name].python_name} -> {shape}" for name, shape in shapes.items()]
     advice = "\n".join(lessons)
+    tools = list(run.scope.tools.values())
+    likely = (
+        catalogue.best_for(run.turn["goal"], tools) if catalogue.is_too_long(tools, limit) else []
+    )
     text = sections(
+        "Tools that may fit:\n" + clip("\n".join(tool.listing for tool in likely), limit // 4)
+        if likely
+        else None,
         "Shapes of the tools' results:\n" + data(clip("\n".join(known), limit // 4))
         if known
         else None,
@@ -94,8 +103,11 @@ def _opening(run: Run, background: str) -> BaseMessage:
         background,
         f"For the final answer: {instruction(form.schema)}" if form else None,
         f"{run.today}\n{run.turn['request']}",
+        *later_messages(run),
     )
-    return with_media(HumanMessage(text), run.goal_media)
+    found = {each["id"] for each in run.state.get("memory", {}).get("findings", ())}
+    media = [*media_in(run.outside_values(found))[-_EARLIER_IMAGES:], *run.goal_media]
+    return with_media(HumanMessage(text), media)
 
 
 def _oldest_kept(sizes: list[int], limit: int) -> int:
@@ -148,7 +160,7 @@ async def conversation(run: Run, final: bool = False) -> Conversation:
     # What the planner was shown is stored under the id of the plan that it then made.
     stored = [run.journal.feedback(each["plan"]) for each in history]
     background = next(iter(stored), None) or await _background(run, limit)
-    head = [SystemMessage(_system(run, summary)), *earlier, _opening(run, background.text)]
+    head = [_system(run, summary, limit), *earlier, _opening(run, background.text)]
     if size_of(head) > limit * 4 // 3:
         raise too_small("planner")
     if not history:

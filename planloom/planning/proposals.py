@@ -3,9 +3,10 @@
 import re
 from functools import partial
 
-from planloom.calls.model import call_until_valid
+from planloom.calls.model import CORRECTIONS, call_until_valid
 from planloom.errors import PlanError
 from planloom.llm.client import Listener
+from planloom.plan.order import tools_of
 from planloom.plan.schema import Plan, Step
 from planloom.plan.values import preview
 from planloom.planning.prompt import Conversation
@@ -26,6 +27,7 @@ async def propose(run: Run, conversation: Conversation, listener: Listener) -> P
         proposal = read_proposal(run, text)
         if proposal.plan:
             await vet(run, proposal.plan)
+            _require_offered(run, proposal.plan)
             if len(replies) == 1 and (raised := [*too_fine(run, proposal.plan)]):
                 raise PlanError(*raised[:10])
             critiqued = len(replies) == 1 and run.settings.critique_plan
@@ -47,6 +49,15 @@ async def propose(run: Run, conversation: Conversation, listener: Listener) -> P
         proposal.unmet = [f"{name} was needed, and never called" for name in never_called]
     run.journal.note_feedback(run.epoch, conversation.newest)
     return proposal
+
+
+def _require_offered(run: Run, plan: Plan) -> None:
+    """A tool that middleware has kept from the planner cannot be called."""
+    names = (f"{run.epoch}/plan/{attempt}" for attempt in range(CORRECTIONS + 1))
+    offered = [reply.tools for reply in map(run.journal.reply, names) if reply][-1]
+    used = {name for step in plan.steps for name in tools_of(step, run.scope.tools)}
+    if offered is not None and (hidden := used - {*offered}):
+        raise PlanError(f"there is no tool {min(hidden)!r} now: use only those listed")
 
 
 def _given_up(run: Run, refused: list[str]) -> list[str]:

@@ -8,8 +8,8 @@ from typing import Any
 from langchain_core.messages import BaseMessage, HumanMessage
 
 from planloom.calls.model import call_model, call_until_valid, exchange
-from planloom.faults import StepError
-from planloom.llm.prompting import CITE, data, media_of, prompt, sections, with_media
+from planloom.faults import StepError, StopError
+from planloom.llm.prompting import CITE, Instructions, data, media_of, prompt, sections, with_media
 from planloom.llm.structured import instruction
 from planloom.llm.tokens import clip, size_of
 from planloom.plan.expressions import ExpressionError
@@ -31,8 +31,6 @@ from planloom.run.results import named_values, plan_output
 from planloom.run.turns import GIVEN
 from planloom.state import Outcome
 
-_NOTES = 10
-
 
 class MissingError(Exception):
     """The results cannot answer the goal."""
@@ -50,8 +48,21 @@ def has_writer(run: Run) -> bool:
     return bool(run.turn["goal"] or run.scope.response_format) and run.agent.models.has("respond")
 
 
+def direct_result(run: Run) -> str | None:
+    """The result of the plan's last call, if its tool has `return_direct`."""
+    if not any(tool.return_direct for tool in run.scope.tools.values()):
+        return None
+    own = (step for step in run.steps if step["plan"] == run.plan_id)
+    calls = [call for step in own for _, call in run.journal.calls_of(step["key"]) if call.tries]
+    last = max(calls, key=lambda call: call.start, default=None)
+    direct = last and not last.failure and run.scope.tools[last.tool].return_direct
+    return as_text(last.value) if last and direct else None
+
+
 async def _from_plan(run: Run, outcome: Outcome) -> str | None:
     """The plan's own answer, if nothing is in question."""
+    if outcome["status"] == "done" and (direct := direct_result(run)) is not None:
+        return direct
     if has_writer(run) and run.plan_id != GIVEN and reused_writes(run, run.plan_id):
         return None
     if (answer := plan_output(run.journal, run.steps, run.plan_id).answer) is not None:
@@ -142,7 +153,7 @@ async def _writers_prompt(run: Run, outcome: Outcome, may_send_back: bool) -> li
         else 'Do not reply with "missing": answer as far as the results allow.',
     )
     summary, earlier = earlier_messages(run)
-    system = sections(prompt("respond"), run.instructions, summary)
+    system = Instructions.of(sections(prompt("respond"), summary), run.instructions)
     goal = f"{run.today}\nGoal: {run.turn['goal']}"
     limit -= size_of([*exchange(system, goal, closing), *earlier])
     first, last = exchange(system, goal, await account(run, limit, whole=True), closing)
@@ -202,17 +213,9 @@ async def compose(run: Run, outcome: Outcome, speaker: Speaker) -> Answer:
                     answer = await _by_model(run, outcome, False, speaker)
                     return Answer(answer.text, [*last_resort.unmet, *answer.unmet])
     except StepError as error:
-        last_resort.stop = str(error) if error.code == "budget" else None
+        if isinstance(error, StopError):
+            return Answer(
+                error.answer or last_resort.text, [f"no answer was written: {error}"], str(error)
+            )
         last_resort.unmet.append(f"no answer was written: {error}")
     return last_resort
-
-
-def notes(run: Run, outcome: Outcome, lines: list[str]) -> str:
-    """What code adds to an answer, so that no wording can hide how the run ended."""
-    chinese = is_chinese(run.turn["goal"])
-    title = "未能全部完成：" if chinese else "Not everything was done:"
-    if outcome["status"] == "failed":
-        title = "未能完成：" if chinese else "This could not be done:"
-    if len(lines) > _NOTES:
-        lines = [*lines[:_NOTES], f"… (+{len(lines) - _NOTES})"]
-    return "\n".join([title, *(f"- {line}" for line in lines)]) if lines else ""

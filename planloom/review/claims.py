@@ -5,7 +5,7 @@ import contextlib
 from langchain_core.messages import BaseMessage
 
 from planloom.calls.model import judge, question_for_judge
-from planloom.faults import BudgetError
+from planloom.faults import StopError
 from planloom.llm.prompting import CLAIM_CHECK, data
 from planloom.llm.tokens import clip
 from planloom.plan.values import fingerprint, preview
@@ -29,7 +29,9 @@ def applies(run: Run) -> bool:
 
 
 def _messages(run: Run, question: str, answer: str = "") -> list[BaseMessage]:
-    messages = run.state.get("messages", [])
+    messages = [
+        each for each in run.state.get("messages", ()) if each.type in ("human", "ai") and each.text
+    ]
     ids = [each.id for each in messages]
     at = ids.index(run.turn["message"]) if run.turn["message"] in ids else 0
     # A request such as "yes, do that" means nothing by itself.
@@ -54,7 +56,7 @@ async def _action_asked(run: Run) -> str | None:
 
 def begin(run: Run) -> None:
     """Ask, beside other work, whether an action was asked for at all. That settles most turns."""
-    if applies(run) and not run.services.closing:
+    if applies(run) and not (run.services.closing or run.agent.middleware.is_active):
         run.services.start(_name(run), lambda: _action_asked(run))
 
 
@@ -63,7 +65,7 @@ async def false_claim(run: Run, answer: str) -> str | None:
     if not (answer and applies(run)):
         return None
     name = _name(run)
-    with contextlib.suppress(BudgetError):
+    with contextlib.suppress(StopError):
         begun = run.services.is_under_way(name) or run.journal.reply(f"{name}/0")
         if begun and not await run.services.once(name, lambda: _action_asked(run)):
             return None

@@ -21,7 +21,10 @@ _CHECK_AFTER_SECONDS = 0.05
 
 def is_final(run: Run) -> bool:
     """Whether the answer goes out as a model writes it."""
-    reviewed = run.settings.refine or run.agent.checks.answer
+    edited = run.agent.middleware.having("after_model") or run.agent.middleware.having(
+        "after_agent"
+    )
+    reviewed = run.settings.refine or run.agent.checks.answer or edited
     return not (
         reviewed or run.scope.parent or run.scope.response_format or citations.expected(run)
     )
@@ -58,7 +61,7 @@ class Speaker(Listener):
     def _say(self, text: str) -> None:
         if text and self._streams:
             self.spoken += text
-            stream_message(AIMessageChunk(content=text, id=self.id))
+            stream_message(AIMessageChunk(content=text, id=self.id), self._run.config)
 
     def restart(self) -> bool:
         """What was spoken cannot be taken back, so another try is another message."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from planloom.adapter.middleware import Middleware
 from planloom.adapter.tool import Tool
 from planloom.adapter.tool_errors import describe
 from planloom.concurrency import in_thread
@@ -53,6 +54,9 @@ class Agent:
     system_prompt: str
     response_format: Format | None
     journal: Location | None
+    middleware: Middleware
+    channels: Mapping[str, Any]
+    """Those of the state keys that `state_schema` and middleware have added."""
     accept_plans: bool
     """Whether clients of a server may send plans of their own."""
     overdue_writes: dict[str, set[Future[None]]] = field(default_factory=dict)

@@ -154,6 +154,13 @@ class Run:
         return merge_configs(self.config, {"tags": [TAG_NOSTREAM], "metadata": _NOT_CHAT})
 
     @cached_property
+    def user_runtime(self) -> Runtime[Any]:
+        """For tools and middleware. Our own schema has dropped the context that is for them."""
+        runtime = self.root.runtime
+        own = isinstance(runtime.context, Settings)
+        return runtime.override(context=self.services.context) if own else runtime
+
+    @cached_property
     def instructions(self) -> str:
         """The agent's system prompt, and the system messages of the thread."""
         messages = self.root.state.get("messages", ())
@@ -233,7 +240,7 @@ class Run:
         return {"turn": {**self.turn, **changes, "next": node}}
 
     def with_users_words(self, text: str, asked: str = "") -> Update:
-        """The update that takes what the user has said to the planner, and adds it to the thread."""
+        """The update that takes the user's words to the planner, and adds them to the thread."""
         goal = f"{self.turn['goal']}{asked}\n\nThe user added: {text}"
         update = self.back_to_planner("feedback", text, goal=goal, waiting=None, question=None)
         return update | {"messages": [HumanMessage(text, id=f"planloom-user-{self.epoch}")]}

@@ -1,17 +1,21 @@
 """What lives for one invocation of the graph: its journals, its sandbox and its calls."""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from queue import Queue, SimpleQueue
 from typing import Any, Protocol, TypeVar
 
+from langchain_core.tools import BaseTool
+
+from planloom.adapter.tool import Tool
 from planloom.llm.client import Role, too_small
 from planloom.run.agent import Agent
 from planloom.run.budget import Meter
 from planloom.run.ledger import Ledger
 from planloom.run.pacing import Pacer
+from planloom.run.shared_state import SharedState
 from planloom.settings import Settings
 from planloom.state import Turn
 from planloom.storage.database import Database, damaged
@@ -59,6 +63,14 @@ class Services:
         self.pacers: dict[str, Pacer] = defaultdict(lambda: Pacer(settings.retry_delay))
         self.inbox = inbox or SimpleQueue()
         """What the user has said while the run goes on."""
+        self.tools = dict(agent.tools)
+        """The agent's, and those that middleware has added in this invocation."""
+        self.shared, self.hooks = SharedState(agent.channels), asyncio.Lock()
+        self.prepared_calls: set[str] = set()
+        """The scopes whose next model call has had its `before_model` hooks."""
+        self.last_words: str | None = None
+        """What middleware said when it ended the run at a tool call."""
+        self.shown_calls: Counter[tuple[str, str]] = Counter()
         self.closing = False
         self.writing: set[str] = set()
         """The calls that are between a write's intent and its record."""
@@ -87,6 +99,16 @@ class Services:
         if turn["history"] and not opened.journal.plan(turn["history"][-1]["plan"]):
             raise damaged(self.thread, "its journal is missing")
         return opened
+
+    def tool_for(self, given: BaseTool) -> Tool:
+        if given.name not in self.tools:
+            self.tools[given.name] = Tool(given)
+        return self.tools[given.name]
+
+    def take_prepared_call(self, scope: str) -> bool:
+        prepared = scope in self.prepared_calls
+        self.prepared_calls.discard(scope)
+        return prepared
 
     def resource(self, name: str, create: Callable[[], R]) -> R:
         """Something that outlives a node, and is closed with the invocation."""

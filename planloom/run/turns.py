@@ -47,4 +47,4 @@ def fresh_state(turn: str, started: str, goal: str, message: str | None = None) 
 
 
 def is_unfinished(state: State) -> bool:
-    return bool(state.get("turn", {}).get("history")) and state["turn"]["next"] != "__end__"
+    return bool(state.get("turn", {}).get("history")) and not state.get("outcome")

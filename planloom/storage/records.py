@@ -125,6 +125,10 @@ class CallRecord(Record):
     """Its value is the list of the results under these keys."""
     by_user: bool = False
     source: str = ""
+    call_id: str = ""
+    """Set if the call is shown in the thread's messages."""
+    artifact: list[Any] | None = None
+    """Serialized. It goes to the caller, and never to a model."""
     remarks: list[str] = field(default_factory=list)
     """What the tool left out, or found a close call."""
     subgoals: list[str] = field(default_factory=list)
@@ -151,6 +155,10 @@ class ReplyRecord(Record):
     """Why the reply is not whole."""
     tool_calls: list[dict[str, Any]] = field(default_factory=list)
     usage: dict[str, int] | None = None
+    tools: list[str] | None = None
+    """Those that middleware left the planner, if it changed them."""
+    blocks: list[Any] | None = None
+    """Its content blocks, with their citations."""
     estimate: int = 0
     """Of its tokens, for an endpoint that reports none."""
     step: str = ""

@@ -13,6 +13,7 @@
 | `verdict/CALL` | what a user's check said of a result |
 | `interrupt/CALL` | what a tool has asked through `interrupt()` |
 | `agent/STEP/ITEM/…` | a sub-goal's own state |
+| `state/EPOCH/N` | what middleware or a tool changed in the state during a node |
 | `ask/…`, `decided/…` | calls put to a person, and the decisions |
 """
 
@@ -222,6 +223,13 @@ class TurnJournal:
 
     def note_interrupts(self, call: str, record: Interrupts) -> None:
         self._note(f"interrupt/{call}", record)
+
+    def state_change(self, epoch: str, number: int) -> list[Any] | None:
+        found = self.rows.get(f"state/{epoch}/{number}")
+        return found["changes"] if found else None
+
+    def note_state_change(self, epoch: str, number: int, changes: list[Any]) -> None:
+        self.rows.note(f"state/{epoch}/{number}", {"changes": changes})
 
     def subgoal(self, key: str) -> SubGoalRecord | None:
         return self._get(SubGoalRecord, key)

@@ -1,0 +1,116 @@
+"""Running middleware's `before_…` and `after_…` hooks on the state."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage
+
+from planloom.adapter.middleware import Hook, call_hook
+from planloom.faults import StopError
+from planloom.run.context import Run
+from planloom.run.shared_state import Draft, changes_in
+from planloom.state import Turn
+
+
+class MiddlewareStop(StopError):
+    """A hook has jumped to the end."""
+
+    def __init__(self, name: str, answer: str | None) -> None:
+        super().__init__(f"{name} ended the run", answer or f"{name} ended the run.")
+
+
+async def run_hooks(run: Run, hook: Hook, draft: Draft, only: Iterable[Any] | None = None) -> str:
+    """Apply each hook's update to the draft. Returns who jumped and where, as `name:target`."""
+    for each in run.agent.middleware.having(hook) if only is None else only:
+        changes = changes_in(await call_hook(each, hook, dict(draft.state), run.user_runtime))
+        draft.apply(changes)
+        if jump := dict(changes).get("jump_to"):
+            return f"{each.name}:{jump}"
+    return ""
+
+
+def stop_for(jump: str, before: list[BaseMessage], draft: Draft) -> MiddlewareStop:
+    """The end that a hook asked for. A message that it added is taken out, to be the answer."""
+    last = draft.state["messages"][-1]
+    said = isinstance(last, AIMessage) and not last.tool_calls and last not in before[-1:]
+    if said:
+        draft.changes = [
+            (key, [each for each in value if each.id != last.id] if key == "messages" else value)
+            for key, value in draft.changes
+        ]
+    return MiddlewareStop(jump.rpartition(":")[0], last.text if said else None)
+
+
+async def run_before(run: Run, hook: Hook) -> None:
+    """Raises MiddlewareStop if a hook jumps to the end."""
+    shared = run.services.shared
+    if not run.agent.middleware.having(hook):
+        return
+    async with run.services.hooks:
+        draft, before = shared.draft(), shared.state.get("messages", [])
+        jump = await run_hooks(run, hook, draft)
+        stop = stop_for(jump, before, draft) if jump.endswith(":end") else None
+        shared.commit(draft.changes, journalled=hook == "before_model")
+    if stop:
+        raise stop
+
+
+async def with_model_hooks(run: Run) -> Run:
+    """Run `before_model` ahead of a prompt, which must be built from what the hooks leave."""
+    if not run.agent.middleware.having("before_model"):
+        return run
+    if not run.journal.reply(f"{run.epoch}/plan/0"):
+        await run_before(run, "before_model")
+    run.services.prepared_calls.add(run.scope.key)
+    return as_edited(run)
+
+
+def as_edited(run: Run) -> Run:
+    """The run with the user's words as the hooks have left them, since a hook may redact."""
+    if run.scope.parent:
+        return run
+    now = run.services.shared.state.get("messages", [])
+    texts = {each.id: each.text for each in now}
+    edits = [
+        (each.text.strip(), texts[each.id].strip())
+        for each in run.state.get("messages", ())
+        if each.type == "human" and each.text.strip() and texts.get(each.id, each.text) != each.text
+    ]
+
+    def edited(text: str) -> str:
+        for old, new in edits:
+            text = text.replace(old, new)
+        return text
+
+    turn: Turn = {
+        **run.turn,
+        "goal": edited(run.turn["goal"]),
+        "request": edited(run.turn["request"]),
+    }
+    turn["history"] = [
+        {**each, "note": {**note, "text": edited(note["text"])}} if (note := each["note"]) else each
+        for each in turn["history"]
+    ]
+    return run.after({"turn": turn, "messages": now})
+
+
+async def reviewed_reply(
+    run: Run, reply: AIMessage, only: Iterable[Any] | None = None
+) -> tuple[AIMessage | None, list[BaseMessage], str, Draft]:
+    """Show `after_model` a reply as the thread's last message, which it does not become.
+
+    Returns the reply as the hooks left it, the messages that they put after it, their jump, and
+    their other changes, for the caller to commit.
+    """
+    draft = run.services.shared.draft()
+    known = {each.id for each in draft.state.get("messages", ())}
+    draft.state["messages"] = [*draft.state.get("messages", ()), reply]
+    jump = await run_hooks(run, "after_model", draft, only)
+    new = [each for each in draft.state["messages"] if each.id not in known]
+    passing = {reply.id, *(each.id for each in new)}
+    draft.changes = [
+        (key, [each for each in value if each.id not in passing] if key == "messages" else value)
+        for key, value in draft.changes
+    ]
+    edited = next((each for each in new if each.id == reply.id), None)
+    return edited, [each for each in new if each is not edited], jump, draft

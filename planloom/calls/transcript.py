@@ -1,0 +1,90 @@
+"""Tool calls as messages, for chat pages and evaluators. The planner does not read these."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+
+from planloom.compat import stream_message, streams_messages
+from planloom.effects.calls import Call
+from planloom.plan.values import fingerprint, jsonable, preview
+from planloom.run.context import Run
+from planloom.run.shared_state import deserialize
+from planloom.state import CALL_MESSAGE, StepState
+from planloom.storage.records import CallRecord
+from planloom.storage.turn_journal import Position
+
+SHOWN_CALLS = 20
+"""Of one tool in one step. The rest are summed up in one more message."""
+_PREVIEW = 2000
+
+
+def _top_step(key: str, subgoals: list[str]) -> str:
+    return Position.of(subgoals[0] if subgoals else key).step
+
+
+def _request(run: Run, call_id: str, tool: str, args: object) -> AIMessage:
+    call = {"name": tool, "args": jsonable(args), "id": call_id}
+    return AIMessage("", tool_calls=[call], id=f"{CALL_MESSAGE}{call_id}", name=run.agent.name)
+
+
+def _result(record: CallRecord) -> ToolMessage:
+    text = preview(record.value, _PREVIEW)
+    if record.failure:
+        text = "The call failed." if record.internal else record.error
+    return ToolMessage(
+        text,
+        tool_call_id=record.call_id,
+        name=record.tool,
+        artifact=deserialize(record.artifact) if record.artifact else None,
+        status="error" if record.failure else "success",
+        id=f"{CALL_MESSAGE}{record.call_id}-result",
+    )
+
+
+def announce(run: Run, call: Call, call_id: str, args: object) -> bool:
+    """Stream the start of a call, and say whether it is one of those that are shown."""
+    counts = run.services.shown_calls
+    group = _top_step(call.key, run.budget.subgoals), call.tool.name
+    counts[group] += 1
+    if shown := counts[group] <= SHOWN_CALLS:
+        _stream(run, _request(run, call_id, call.tool.name, args))
+    return shown
+
+
+def announce_result(run: Run, record: CallRecord) -> None:
+    if record.call_id and streams_messages(run.root.config):
+        _stream(run, _result(record))
+
+
+def _stream(run: Run, message: BaseMessage) -> None:
+    stream_message(message, run.root.config)
+
+
+def new_messages(run: Run, steps: list[StepState]) -> Iterator[BaseMessage]:
+    """The calls of these steps that the thread's messages do not have yet."""
+    journal, keys = run.journal, {step["key"] for step in steps}
+    calls = [pair for key in keys for pair in journal.calls_of(key)]
+    if any(True for _ in journal.subgoals()):
+        calls += (
+            p for p in journal.calls() if p[1].subgoals and _top_step(p[0], p[1].subgoals) in keys
+        )
+    known = {each.id for each in run.state.get("messages", ())}
+    shown: Counter[tuple[str, str]] = Counter()
+    rest: Counter[tuple[str, str, bool]] = Counter()
+    for key, record in sorted((p for p in calls if p[1].tries), key=lambda pair: pair[1].start):
+        group = _top_step(key, record.subgoals), record.tool
+        shown[group] += bool(record.call_id)
+        if not record.call_id or shown[group] > SHOWN_CALLS:
+            rest[*group, bool(record.failure)] += 1
+        elif f"{CALL_MESSAGE}{record.call_id}-result" not in known:
+            yield _request(run, record.call_id, record.tool, record.args)
+            yield _result(record)
+    for step, tool in dict.fromkeys(each[:2] for each in rest):
+        worked, failed = rest[step, tool, False], rest[step, tool, True]
+        call_id = f"more-{fingerprint(run.turn['id'], step, tool)}"
+        text = f"{worked + failed} more calls" + (f", of which {failed} failed" if failed else "")
+        yield _request(run, call_id, tool, {})
+        yield ToolMessage(
+            text, tool_call_id=call_id, name=tool, id=f"{CALL_MESSAGE}{call_id}-result"
+        )

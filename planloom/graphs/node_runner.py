@@ -1,0 +1,134 @@
+"""Between LangGraph and a node: building its `Run`, and turning its update into writes."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, cast
+
+from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.runtime import Runtime
+from langgraph.types import Command
+
+from planloom.faults import StopError
+from planloom.graphs.nesting import BOOKMARK
+from planloom.graphs.requests import request_from_state, services_for_bare_graph
+from planloom.llm.client import PromptTooLongError
+from planloom.nodes.executor import executor
+from planloom.nodes.intake import intake
+from planloom.plan.values import fingerprint
+from planloom.run import steps
+from planloom.run.agent import Agent
+from planloom.run.context import SCOPE, SERVICES, Run, Scope
+from planloom.run.services import Services
+from planloom.state import Node, State, Update, plan_change
+from planloom.storage.migrations import is_old, upgrade_state
+from planloom.storage.records import SubGoalRecord
+
+NodeFunction = Callable[[Run], Awaitable[Update]]
+SubGoalGraph = Callable[[], Runnable[Any, Any]]
+
+_WRITTEN_IF_CHANGED = ("plan", "revisions", "memory", "usage")
+
+
+def intake_node(agent: Agent) -> Any:
+    async def node(state: Any, config: RunnableConfig, runtime: Runtime[Any]) -> Update:
+        update: Update = {}
+        if not (services := config["configurable"].get(SERVICES)):
+            services = update["services"] = services_for_bare_graph(agent, config, runtime.context)
+        request = state.get("request")
+        if not request and "turn" in state and not state.get("outcome"):
+            return {"turn": state["turn"]}  # its turn had begun before it was stored
+        request = request or await request_from_state(services, state)
+        before = upgrade_state(state)
+        kept = {"memory": before["memory"]} if is_old(state) else {}
+        return update | kept | await intake(services, before, request)
+
+    return node
+
+
+def graph_node(function: NodeFunction, subgoal_graph: SubGoalGraph) -> Any:
+    async def node(state: Any, config: RunnableConfig, runtime: Runtime[Any]) -> Any:
+        run = await _run_of(upgrade_state(state), config, runtime, subgoal_graph)
+        if run.scope.parent:
+            return await _in_subgoal(function, run)
+        if bookmark := config["configurable"].get(BOOKMARK):
+            await bookmark.keep(run.turn["id"])
+        run.services.shared.enter(run.state, run.journal, run.epoch)
+        update = await _update_from(function, run)
+        changes = run.services.shared.leave()
+        await run.journal.flush()
+        if update["turn"]["next"] == "__end__":
+            await run.services.release(run.scope.key)
+            if bookmark:
+                await bookmark.finish(run.after(update).state)
+        writes = _writes(state, run, update)
+        # Each of the others' changes is a write of its own, for its key's reducer.
+        return (
+            [*(Command(update={k: v}) for k, v in changes), Command(update=writes)]
+            if changes
+            else writes
+        )
+
+    return node
+
+
+async def _in_subgoal(function: NodeFunction, run: Run) -> Update:
+    update = await _update_from(function, run)
+    update.pop("messages", None)
+    update["turn"]["nodes"] += 1
+    state = {key: value for key, value in {**run.state, **update}.items() if key != "messages"}
+    await run.journal.put_subgoal(run.scope.key, SubGoalRecord(run.scope.label, cast(State, state)))
+    return update
+
+
+def _writes(stored: Any, run: Run, update: Update) -> Update:
+    """With what was upgraded or completed as it was read, and without what has not changed."""
+    now: Update = {**run.state, **update, "usage": run.meter.usage()}
+    writes = {key: value for key, value in update.items() if key not in _WRITTEN_IF_CHANGED}
+    writes |= {key: now[key] for key in _WRITTEN_IF_CHANGED if now.get(key) != stored.get(key)}
+    if "plan" in writes:
+        writes["plan"] = plan_change(stored["plan"], writes["plan"])
+    return writes
+
+
+async def _update_from(function: NodeFunction, run: Run) -> Update:
+    while True:
+        try:
+            return await function(run)
+        except PromptTooLongError as error:
+            # Finished work is in the journal, so only the prompt that failed is made again.
+            await run.services.shrink_prompts(error.role, error.tokens)
+            run = run.restarted()
+        except StopError as stop:
+            following: Node = "critic" if function is executor else "respond"
+            return run.goto(following, stop=str(stop), answer=stop.answer or run.turn["answer"])
+
+
+async def _run_of(
+    state: State, config: RunnableConfig, runtime: Runtime[Any], subgoal_graph: SubGoalGraph
+) -> Run:
+    known = config["configurable"]
+    services: Services = known.get(SERVICES) or state["services"]
+    turn = state["turn"]
+    opened = await services.open_stored(turn)
+    if scope := known.get(SCOPE):
+        epoch = fingerprint(scope.key, turn["nodes"])[:12]
+    else:
+        scope = Scope(services.tools, opened.journal.inputs, services.agent.response_format)
+        assert runtime.execution_info
+        # A resume starts from the same checkpoint, and a fork from a new one.
+        epoch = fingerprint(runtime.execution_info.checkpoint_id)[:10]
+    turns = {finding["turn"] for finding in state.get("memory", {}).get("findings", ())}
+    plan_id = turn["history"][-1]["plan"] if turn["history"] else ""
+    states = [steps.completed(step, plan_id, epoch) for step in state["plan"]["steps"]]
+    return Run(
+        {**state, "plan": {**state["plan"], "steps": states}},
+        services,
+        scope,
+        opened.journal,
+        opened.ledger,
+        opened.meter,
+        {each: await services.journal(each) for each in turns},
+        epoch,
+        {**config, "configurable": {**known, SERVICES: services}},
+        runtime,
+        subgoal_graph,
+    )

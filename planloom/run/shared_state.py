@@ -1,0 +1,126 @@
+"""The messages and the user's own state keys, as middleware and tools see and change them.
+
+A node runs many hooks and calls, and each must see what the earlier ones wrote. So their updates
+are applied here at once, journalled for a replay, and handed to the graph when the node ends.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+from langgraph.channels import BaseChannel, LastValue, UntrackedValue
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.graph import add_messages
+from langgraph.types import Command
+
+from planloom.errors import UsageError
+from planloom.storage.turn_journal import TurnJournal
+
+Change = tuple[str, Any]
+"""A value written to a key, as a node would return it."""
+
+_SERIALIZER = JsonPlusSerializer()
+
+
+def serialize(value: Any) -> list[Any]:
+    return list(_SERIALIZER.dumps_typed(value))
+
+
+def deserialize(stored: list[Any]) -> Any:
+    return _SERIALIZER.loads_typed((stored[0], stored[1]))
+
+
+def changes_in(update: Any) -> list[Change]:
+    """What a hook or a tool returned, as changes."""
+    if isinstance(update, Command):
+        if update.goto or update.graph:
+            raise UsageError("A Command cannot steer a plan: return one with only an `update`.")
+        update = update.update
+    return list(update.items() if isinstance(update, Mapping) else update or ())
+
+
+class Draft:
+    """A view of the state with changes of its own, which count only once they are committed."""
+
+    def __init__(
+        self, state: Mapping[str, Any], channels: Mapping[str, BaseChannel[Any, Any, Any]]
+    ):
+        self.state, self._channels = dict(state), channels
+        self.changes: list[Change] = []
+
+    def apply(self, changes: Iterable[Change]) -> None:
+        for key, value in changes:
+            if key == "messages":
+                # With their ids, so that applying them again gives the same messages.
+                value = value if isinstance(value, list) else [value]
+                value = [each if getattr(each, "id", None) else _with_id(each) for each in value]
+                self.state[key] = add_messages(self.state.get(key, []), value)
+            elif key in self._channels:
+                spec = self._channels[key]
+                channel = (
+                    spec.from_checkpoint(self.state[key]) if key in self.state else spec.copy()
+                )
+                channel.update([value])
+                self.state[key] = channel.get()
+            else:
+                continue  # as LangGraph does with a key that the state does not have
+            self.changes.append((key, value))
+
+
+def _with_id(message: Any) -> BaseMessage:
+    merged: Any = add_messages([], [message])
+    made: BaseMessage = merged[0]
+    return made
+
+
+class SharedState:
+    def __init__(self, channels: Mapping[str, BaseChannel[Any, Any, Any]]) -> None:
+        self._channels = channels
+        self._view = Draft({}, channels)
+        self._node: tuple[TurnJournal, str] | None = None
+        self._between_nodes: list[Change] = []
+        self._count = 0
+
+    @property
+    def state(self) -> dict[str, Any]:
+        return self._view.state
+
+    def draft(self) -> Draft:
+        return Draft(self.state, self._channels)
+
+    def enter(self, state: Mapping[str, Any], journal: TurnJournal, epoch: str) -> None:
+        """A node begins. One that is run again finds the changes that it had made."""
+        self._view, self._node, self._count = Draft(state, self._channels), (journal, epoch), 0
+        while stored := journal.state_change(epoch, self._count):
+            self._view.apply(map(tuple, deserialize(stored)))
+            self._count += 1
+        late, self._between_nodes = self._between_nodes, []
+        self.commit(late)
+
+    def commit(self, changes: Iterable[Change], journalled: bool = True) -> None:
+        if not self._node:  # a read that was started early can end at any time
+            self._between_nodes += changes
+            return
+        before = len(self._view.changes)
+        self._view.apply(changes)
+        kept = [
+            (key, value)
+            for key, value in self._view.changes[before:]
+            if not isinstance(self._channels.get(key), UntrackedValue)
+            or isinstance(value, int | dict)
+        ]
+        if kept and journalled:
+            journal, epoch = self._node
+            journal.note_state_change(epoch, self._count, serialize(kept))
+            self._count += 1
+
+    def leave(self) -> list[Change]:
+        """The node ends: the writes for it to return."""
+        self._node, changes = None, self._view.changes
+        last = {key: at for at, (key, _) in enumerate(changes)}
+        return [
+            (key, value)
+            for at, (key, value) in enumerate(changes)
+            if at == last[key]
+            or not isinstance(self._channels.get(key), LastValue | UntrackedValue)
+        ]
