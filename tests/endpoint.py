@@ -25,18 +25,27 @@ class Stream:
     silence: float = 0
 
 
+def is_claim_check(body):
+    system = str(body["messages"][0]["content"])
+    asks = "ask only for information or text" in system or "free of any claim" in system
+    return system.startswith("You judge") and asks
+
+
 class Endpoint(ThreadingHTTPServer):
     """Gives its replies in order, then `default`.
 
     A reply is text, JSON, a Refusal, a Stream, or a function from the request's body to one.
+    The check of an answer's claims may run beside other requests, so it is kept out of their
+    order: it goes to `claim_checks`, and gets `verdict`.
     """
 
     daemon_threads = True
 
-    def __init__(self, *replies, default=None):
+    def __init__(self, *replies, default=None, verdict=None):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.replies, self.default = list(replies), default
         self.requests, self.headers, self.paths = [], [], []
+        self.claim_checks, self.verdict = [], verdict or {"ok": True}
         self.tokens = 0
         self.lock = threading.Lock()
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
@@ -57,10 +66,14 @@ class _Handler(BaseHTTPRequestHandler):
         server = self.server
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         with server.lock:
-            server.requests.append(body)
-            server.headers.append(self.headers)
-            server.paths.append(self.path)
-            reply = server.replies.pop(0) if server.replies else server.default
+            if is_claim_check(body):
+                server.claim_checks.append(body)
+                reply = server.verdict
+            else:
+                server.requests.append(body)
+                server.headers.append(self.headers)
+                server.paths.append(self.path)
+                reply = server.replies.pop(0) if server.replies else server.default
         reply = reply(body) if callable(reply) else reply
         if reply is None:
             reply = Refusal(400, "the script has run out of replies")

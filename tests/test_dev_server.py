@@ -115,6 +115,7 @@ def test_studio_gets_a_chat_input_a_settings_form_and_every_edge(server):
     assert {"mode", "review_plan"} <= schemas["context_schema"]["properties"].keys()
     drawn = server.client.assistants.get_graph(assistant["assistant_id"])["edges"]
     wired = {(source, target) for source, edges in EDGES.items() for target in edges.values()}
+    wired.add(("__start__", "intake"))
     assert {(edge["source"], edge["target"]) for edge in drawn} == wired
 
 

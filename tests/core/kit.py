@@ -69,6 +69,11 @@ def plan(*steps, **fields):
     return {"steps": list(steps), **fields}
 
 
+def python(*lines):
+    """A planner's reply with these lines as its plan."""
+    return "\n".join(["```plan", *lines, "```"])
+
+
 IDS = step("ids", "list_orders")
 ORDERS = order("{{item}}", "orders", for_each="ids")
 REFUNDS = refund("{{item.id}}", "{{item.total}}", "rs", for_each="orders", check="result.receipt")

@@ -19,6 +19,7 @@ def test_a_failed_check_takes_the_retry_edge_with_its_evidence():
     )
     updates = list(graph.stream(say(), stream_mode="updates"))
     assert [next(iter(u)) for u in updates] == [
+        "intake",
         "planner",
         *["executor", "critic"] * 2,
         "goal_check",
@@ -199,8 +200,9 @@ def test_writes_made_on_a_wrong_result_are_reported_and_not_repeated(shop):
 
 def test_a_replan_keeps_finished_steps_and_records_the_revision(shop):
     second = plan(IDS, order("{{ids[0]}}"), assumption="z exists", answer="{{o.total}}")
+    judge = ScriptedModel(OK)
     graph, _ = agent(
-        shop.tools, plan(IDS, order("z")), second, critic=[{"replan": "x"}], goal_check=[OK]
+        shop.tools, plan(IDS, order("z")), second, critic=[{"replan": "x"}], goal_check=judge
     )
     state = graph.invoke(say())
     (revision,) = state["revisions"]
@@ -211,7 +213,7 @@ def test_a_replan_keeps_finished_steps_and_records_the_revision(shop):
     )
     assert "z not found" in revision["evidence"] and "ids[0]" in revision["change"]
     assert [each["status"] for each in revision["steps"]] == ["done", "failed"]
-    assert state["usage"]["by_role"]["goal_check"]["calls"] == 1
+    assert len(judge.requests) == 1
 
 
 def test_a_later_plan_repeats_a_write_only_when_it_says_again(shop):
@@ -223,7 +225,8 @@ def test_a_later_plan_repeats_a_write_only_when_it_says_again(shop):
     ]
     graph, model = agent(shop.tools, *rounds, "Done.")
     graph.invoke(say())
-    assert "has made this write" in model.prompts[2]
+    assert "it was held back" in model.requests[2][-1].text
+    assert "were not made again" in model.requests[3][-1].text
     assert [id for id, _ in shop.refunds] == ["a", "b", "a"]
 
 
@@ -248,10 +251,12 @@ def test_prose_after_a_failure_is_never_done(shop):
     "claim", ["I have refunded order a.", "The mail has been sent.", "已为您退款。"]
 )
 def test_an_action_cannot_be_claimed_without_a_call(shop, claim):
-    graph, _ = agent(shop.tools, claim, claim, goal_check=[{"ok": False}])
+    judge = ScriptedModel(default={"ok": False, "reason": "nothing was done"})
+    graph, _ = agent(shop.tools, claim, claim, goal_check=judge)
     state = graph.invoke(say())
     assert status(state) == "failed" and claim not in answer(state)
-    graph, _ = agent(shop.tools, claim, plan(refund("a")), claim, goal_check=[OK])
+    judge = ScriptedModel(OK, default={"ok": False, "reason": "nothing was done"})
+    graph, _ = agent(shop.tools, claim, plan(refund("a")), claim, goal_check=judge)
     assert status(graph.invoke(say())) == "done" and shop.refunds
 
 
@@ -269,7 +274,7 @@ def test_the_answer_is_written_from_the_calls_really_made(shop):
     some = REFUNDS | {"for_each": "[o for o in orders if o.total > 25]"}
     graph, model = agent(shop.tools, plan(IDS, ORDERS, some), "Refunded c.")
     graph.invoke(say())
-    assert '[{"id":"c","amount":30}]' in model.prompts[1]
+    assert '"id":"c","amount":30' in model.prompts[1]
 
 
 def test_a_part_that_the_plan_leaves_undone_keeps_the_run_from_done(shop):
@@ -440,12 +445,13 @@ def test_a_sub_goal_has_its_own_context_tools_and_replanning_and_its_approvals_r
         plan(order("z")),
         plan(order("b"), refund("b")),
     )
+    judge = ScriptedModel(OK)
     graph, model = agent(
         shop.tools,
         plan(IDS, sub),
         *inner,
         critic=[OK],
-        goal_check=[OK],
+        goal_check=judge,
         respond=["Paid b.", "All done."],
         saved=True,
         interrupt_on={"refund": True},
@@ -456,7 +462,8 @@ def test_a_sub_goal_has_its_own_context_tools_and_replanning_and_its_approvals_r
     assert "list_orders" not in model.prompts[1] and "no tool 'mail'" in model.prompts[2]
     state = reply(graph, "yes")
     assert (answer(state), shop.refunds, shop.mails) == ("All done.", [("b", 10)], [])
-    assert state["usage"]["calls"] == 8 and state["outcome"]["writes"][0]["step"] == "sub.r"
+    assert state["outcome"]["writes"][0]["step"] == "sub.r"
+    assert state["usage"]["calls"] == 8 + len(judge.claim_checks)
 
 
 def test_sibling_sub_goals_each_make_their_write_and_share_the_budget(shop):

@@ -57,7 +57,9 @@ def test_a_long_table_is_shown_to_the_planner_by_its_ends_and_worked_on_by_code(
     total = plan({"id": "total", "python": "sum(r.n for r in t)"}, open=True)
     graph, model = agent([read_only(rows)], plan(step("t", "rows"), open=True), total, "12497500")
     assert answer(graph.invoke(say())) == "12497500"
-    assert "5000 items in all" in model.prompts[1] and size_of(model.requests[1]) < 3000
+    shown = model.requests[1][-1].text
+    assert "5000 dicts" in shown and "\n0\n" in shown and "\n4999]" in shown
+    assert size_of(model.requests[1]) < 3000
 
 
 def test_a_window_smaller_than_assumed_is_learned_from_the_endpoint():

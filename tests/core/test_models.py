@@ -32,7 +32,8 @@ def test_a_name_a_url_and_a_key_are_enough_and_the_request_is_plain(shop, monkey
         "qwen3:8b",
         f"Bearer {KEY}",
     )
-    assert (state["usage"]["calls"], state["usage"]["total_tokens"]) == (3, endpoint.tokens)
+    assert (state["usage"]["calls"], state["usage"]["total_tokens"]) == (4, endpoint.tokens)
+    assert (len(endpoint.requests), len(endpoint.claim_checks)) == (3, 1)
 
 
 def test_a_users_own_chat_model_reports_usage_too():
@@ -153,7 +154,8 @@ def test_a_reply_that_is_not_whole_is_never_used(first):
 
 
 def test_an_answer_cut_off_while_streaming_is_no_success(shop):
-    with Endpoint(plan(IDS), Stream("There are thr", finish="length")) as endpoint:
+    cut = Stream("There are many orders. " * 5 + "In all there are thr", finish="length")
+    with Endpoint(plan(IDS), cut) as endpoint:
         *_, (_, state) = on(endpoint, shop.tools).stream(say(), stream_mode=["messages", "values"])
     assert status(state) == "partial" and "cut off" in answer(state)
 
@@ -162,13 +164,3 @@ def test_reasoning_is_never_streamed(shop):
     with Endpoint(plan(IDS), "<think>" + "secret " * 9 + "</think>\n\nThree.") as endpoint:
         chunks = on(endpoint, shop.tools).stream(say(), stream_mode="messages")
         assert "".join(message.text for message, _ in chunks) == "Three."
-
-
-def test_a_small_model_gets_a_short_prompt_and_a_schema(shop):
-    with Endpoint(plan(IDS), "Three.") as endpoint:
-        assert status(on(endpoint, shop.tools, small_model=True).invoke(say())) == "done"
-    first = endpoint.requests[0]
-    assert (
-        "list_orders" in str(first["response_format"])
-        and len(first["messages"][0]["content"]) < 1000
-    )

@@ -129,11 +129,12 @@ def test_feedback_that_ends_with_the_write_unmade_is_no_success(shop):
 
 
 def test_a_message_during_a_pause_keeps_finished_work_and_never_runs_the_write(shop):
-    graph, model = agent(shop.tools, plan(order("b"), refund("b")), "It is 20.", **GATED)
+    made = plan(order("b"), refund("b"))
+    graph, model = agent(shop.tools, made, "It is 20.", goal_check=[OK], **GATED)
     graph.invoke(say(), THREAD)
     state = graph.invoke(say("yes, well, what is its total?"), THREAD)
     assert (answer(state), status(state), shop.refunds) == ("It is 20.", "done", [])
-    assert '"total":20' in model.prompts[1] and statuses(state) == {"o": "done"}
+    assert "total:20" in model.prompts[1] and statuses(state) == {"o": "done"}
 
 
 def test_stop_ends_the_run(shop):
@@ -253,10 +254,9 @@ def test_a_follow_up_uses_earlier_findings_with_a_fresh_plan_and_budget(shop):
     )
     graph.invoke(say("Look at b"), THREAD)
     state = graph.invoke(say("Double it"), THREAD)
-    assert (answer(state), list(statuses(state)), state["usage"]["calls"]) == ("40", ["p", "o2"], 1)
-    assert all(
-        part in model.prompts[1] for part in ("Look at b", '"total":20', "{id:str,total:int}")
-    )
+    assert (answer(state), list(statuses(state))) == ("40", ["p", "o2"])
+    assert state["usage"]["by_role"]["planner"]["calls"] == 1
+    assert all(part in model.prompts[1] for part in ("Look at b", "total:20", "{id:str,total:int}"))
     assert shop.count("get_order", "b") == 1
 
 

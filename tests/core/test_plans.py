@@ -148,7 +148,7 @@ def test_all_faults_go_back_to_the_planner_in_one_message(shop):
 
 @pytest.mark.parametrize(
     "wrap",
-    ["```json\n{}\n```", "Here is the plan:\n```json\n{}\n```\nOK?", "<think>{{hm}}</think>\n{}"],
+    ["```json\n{}\n```", "Here is the plan:\n```plan\n{}\n```\nOK?", "<think>{{hm}}</think>\n{}"],
 )
 def test_a_plan_is_found_among_fences_prose_and_reasoning(shop, wrap):
     graph, _ = agent(shop.tools, wrap.format(json.dumps(plan(IDS, answer="{{ids}}"))))

@@ -15,11 +15,13 @@ from planloom.testing import ScriptedModel
 from tests.core.kit import *
 
 
-def test_a_simple_question_takes_one_call_and_no_plan(shop):
-    graph, _ = agent(shop.tools, "2")
+@pytest.mark.parametrize("may_write", [False, True])
+def test_a_simple_question_takes_one_call_and_a_check_of_claims_if_it_could_write(shop, may_write):
+    graph, model = agent(shop.tools if may_write else shop.tools[:2], "2")
     state = graph.invoke(say("1+1?"))
     assert (answer(state), status(state), state["plan"]["steps"]) == ("2", "done", [])
-    assert state["usage"]["calls"] == state["usage"]["by_role"]["planner"]["calls"] == 1
+    assert (len(model.requests), len(model.claim_checks)) == (1, may_write)
+    assert state["usage"]["calls"] == 1 + may_write
 
 
 @pytest.mark.parametrize("entry", ["invoke", "ainvoke", "stream", "astream"])
@@ -204,7 +206,7 @@ def test_only_the_answer_streams_and_only_once(shop, replies):
 
 def test_what_code_adds_to_a_streamed_answer_streams_too(shop):
     graph, _ = agent(
-        shop.tools, plan(IDS, order("z")), critic=[OK], respond=["Some of it. " * 3], max_replans=0
+        shop.tools, plan(IDS, order("z")), critic=[OK], respond=["Some of it. " * 9], max_replans=0
     )
     events = list(graph.stream(say(), stream_mode=["messages", "values"]))
     chunks = [data[0].text for mode, data in events if mode == "messages"]
@@ -242,7 +244,7 @@ def test_model_and_tool_calls_are_named_and_nested_in_callbacks(shop):
     graph.invoke(say(), {"callbacks": [Tracer()]})
     paths = list(map(path, runs))
     assert ["shop", "planner", "planner model"] in paths
-    assert ["shop", "executor", "agent sub", "refund"] in paths
+    assert ["shop", "executor", "agent sub", "executor", "refund"] in paths
 
 
 class Total(BaseModel):

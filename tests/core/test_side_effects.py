@@ -200,8 +200,15 @@ STEP = json.dumps(refund("a"))
 
 
 @pytest.mark.parametrize(
-    "text", [f"I will call:\n[{STEP}]", f'{{"plan":{{"steps":[{STEP}]}}}}', STEP]
+    "text", [f"I will call:\n[{STEP}]", f'It would be:\n```json\n{{"steps":[{STEP}]}}\n```\nOK?']
 )
+def test_steps_among_prose_are_neither_run_nor_the_answer(shop, text):
+    graph, model = agent(shop.tools, text, plan(refund("b")), "So.")
+    assert answer(graph.invoke(say())) == "So." and shop.refunds == [("b", 10)]
+    assert "nothing in it was run" in model.prompts[1]
+
+
+@pytest.mark.parametrize("text", [f"[{STEP}]", f'{{"plan":{{"steps":[{STEP}]}}}}', STEP])
 def test_a_plan_in_a_plain_wrapping_is_run(shop, text):
     agent(shop.tools, text, "So.")[0].invoke(say())
     assert len(shop.refunds) == 1

@@ -177,7 +177,7 @@ def test_a_stream_left_half_read_does_not_hold_up_the_exit():
         "print(*next(stream))"
     )
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=25)
-    assert (ended.stdout, ended.stderr) == (b"executor\n", b"")
+    assert (ended.stdout, ended.stderr) == (b"intake\n", b"")
 
 
 def test_kills_at_random_moments_of_random_plans_do_no_harm(stage, database):

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, v1
 from planloom import declare, read_only
 from planloom.adapter.tool import Tool, adapt
 from planloom.plan.values import Opaque, fingerprint
-from tests.calls.kit import called
+from tests.adapter.kit import called
 
 
 def with_schema(properties, name="echo", **more):

@@ -15,7 +15,7 @@ from planloom import declare, read_only
 from planloom.adapter.tool import Tool
 from planloom.adapter.tool_errors import classify, failure_sign, flags_success
 from planloom.redaction import is_secret, redact
-from tests.calls.kit import runtime
+from tests.adapter.kit import runtime
 
 
 def pay(cents: int):

@@ -15,7 +15,7 @@ from langgraph.types import Command
 
 from planloom import idempotency_key
 from planloom.adapter.tool import Tool, ToolResult
-from tests.calls.kit import called, result_of
+from tests.adapter.kit import called, result_of
 
 
 def giving(value, **options):
