@@ -41,13 +41,14 @@ def test_every_job_runs_in_no_more_model_calls_than_the_loop_makes(capsys):
     table = {row[0]: row[1:3] for row in rows(capsys)}
     for name in speed.JOBS.keys() - {"labelling"}:  # there, 20 texts are a call of their own
         theirs, ours = (int(cell.split(", ")[1]) for cell in table[name])
-        assert ours <= theirs, name
+        goal_checks = 5 if name == "search" else 0  # after round 5, and then after every tenth
+        assert ours <= theirs + goal_checks, name
 
 
-def test_a_saved_plan_needs_no_model_and_the_handicaps_cost_a_call(capsys):
+def test_a_saved_plan_needs_no_model_and_a_plan_without_an_answer_costs_a_call(capsys):
     variants = ["saved_plan", "no_hints", "no_answer"]
     speed.main(["--pace", "0", "--no-cache", "--jobs", "lookup", "--contenders", *variants])
-    assert sorted(cell.split(", ")[1] for cell in rows(capsys)[2][1:]) == ["0", "2", "2"]
+    assert sorted(cell.split(", ")[1] for cell in rows(capsys)[2][1:]) == ["0", "1", "2"]
 
 
 async def test_a_run_that_skips_a_call_does_not_count():

@@ -187,5 +187,5 @@ def test_a_forked_worker_is_refused_at_once(tools, monkeypatch):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "fastmcp", None)
-    with pytest.raises(UsageError, match=r"pip install 'planloom\[mcp\]'"):
+    with pytest.raises(UsageError, match=r'pip install "planloom\[mcp\]"'):
         mcp_tools({"mcpServers": {}})

@@ -204,5 +204,5 @@ def test_without_the_extra_the_tools_build_and_name_it_when_used(toolbox, site, 
     site.pages["/"] = (200, HTML, PAGE.encode())
     web = toolbox(web_tools(allow_private=["127.0.0.1"]))
     for use in (lambda: web.web_search(query="aria"), lambda: web.fetch_page(url=site.url)):
-        with pytest.raises(UsageError, match=r"pip install 'planloom\[web\]'"):
+        with pytest.raises(UsageError, match=r'pip install "planloom\[web\]"'):
             use()
