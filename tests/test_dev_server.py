@@ -47,6 +47,22 @@ def look(order: int) -> int:
 tools = [pay, read_only(look)]
 """
 
+GUARDED = """
+import pathlib
+from planloom import create_plan_agent
+
+def note(text: str) -> None:
+    'Keep a note.'
+    with pathlib.Path('notes.txt').open('a') as file:
+        print(text, file=file)
+
+closed = create_plan_agent('m', [note], max_tool_calls=5)
+gated = create_plan_agent('m', [note], interrupt_on={'note': True})
+reviewed = create_plan_agent('m', [note], review_plan=True)
+reading = create_plan_agent('m', [note], read_only=True)
+accepting = create_plan_agent('m', [note], accept_plans=True)
+"""
+
 
 def say(text):
     return {"messages": [("user", text)]}
@@ -96,6 +112,9 @@ def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
     config = json.loads((ROOT / "langgraph.json").read_text())
     config["http"]["cors"]["allow_origins"].append(CHAT)
+    names = re.findall(r"(\w+) = create_plan_agent", GUARDED)
+    config["graphs"] |= {name: f"./guarded.py:{name}" for name in names}
+    (folder / "guarded.py").write_text(GUARDED)
     (folder / "langgraph.json").write_text(json.dumps(config))
     (folder / "shop.py").write_text(PAY + LOOK)
     with Endpoint() as model:
@@ -108,8 +127,7 @@ def server(tmp_path_factory):
 
 
 def test_studio_gets_a_chat_input_a_settings_form_and_every_edge(server):
-    (assistant,) = server.client.assistants.search()
-    assert assistant["graph_id"] == "agent"
+    (assistant,) = server.client.assistants.search(graph_id="agent")
     schemas = server.client.assistants.get_schemas(assistant["assistant_id"])
     assert "messages" in schemas["input_schema"]["properties"]
     assert {"mode", "review_plan"} <= schemas["context_schema"]["properties"].keys()
@@ -219,6 +237,112 @@ def test_a_missing_key_is_explained_to_the_client(server):
     server.model.replies.append(Refusal(401))
     with pytest.raises(Exception, match="needs an API key, and none is set"):
         server.client.runs.wait(None, "agent", input={"messages": [("user", "Hello")]})
+
+
+def python(source):
+    return f"```plan\n{source}\n```"
+
+
+OURS, THEIRS = 'note("ours")\nanswer("Noted.")', 'note("theirs")'
+THEIR_STEP = {"id": "own", "tool": "note", "args": {"text": "theirs"}}
+
+
+class Client:
+    """One thread of one of the guarded graphs."""
+
+    def __init__(self, server, graph):
+        self.sdk, self.graph = server.client, graph
+        self.thread = self.sdk.threads.create()["thread_id"]
+
+    def run(self, **options):
+        return self.sdk.runs.wait(self.thread, self.graph, **options)
+
+
+@pytest.fixture
+def notes(server):
+    """Gives what has been noted. The planner's plan is always `OURS`."""
+    (file := server.folder / "notes.txt").write_text("")
+    server.model.default = python(OURS)
+    yield lambda: file.read_text().split()
+    server.model.default = None
+
+
+@pytest.mark.parametrize("plan", [THEIRS, {"steps": [THEIR_STEP]}], ids=["python", "steps"])
+def test_a_client_may_send_a_plan_only_to_an_agent_that_accepts_plans(server, notes, plan):
+    for sent in ({"input": {"plan": plan}}, {"command": {"update": say("Go") | {"plan": plan}}}):
+        with pytest.raises(Exception, match="accept_plans=True"):
+            Client(server, "closed").run(**sent)
+    assert notes() == []
+    assert Client(server, "accepting").run(input={"plan": plan})["outcome"]["status"] == "done"
+    assert notes() == ["theirs"]
+
+
+def test_a_client_cannot_seed_a_thread_with_a_plan(server, notes):
+    client = Client(server, "closed")
+    thread = server.client.threads.create(graph_id="closed")["thread_id"]
+    seed = say("Go") | {"plan": {"steps": [THEIR_STEP]}}
+    server.client.threads.update_state(thread, seed, as_node="__start__")
+    client.thread = thread
+    with pytest.raises(Exception, match="accept_plans=True"):
+        client.run(input=None)
+    assert notes() == []
+
+
+@pytest.mark.parametrize("way", ["command", "update_state"])
+@pytest.mark.parametrize("change", ["edited", "added"])
+def test_a_client_cannot_change_the_plan_of_a_paused_run(server, notes, way, change):
+    client = Client(server, "gated")
+    plan = client.run(input=say("Keep a note"))["plan"]
+    if change == "edited":
+        plan["steps"][0]["code"] = THEIRS
+    else:
+        plan["steps"].insert(0, plan["steps"][0] | {"id": "own", "key": "own", "code": THEIRS})
+    with pytest.raises(Exception, match="accept_plans=True"):
+        if way == "update_state":
+            server.client.threads.update_state(client.thread, {"plan": plan})
+            client.run(input=None)
+        client.run(command={"resume": "yes", "update": {"plan": plan} if way == "command" else {}})
+    assert notes() == []
+
+
+@pytest.mark.parametrize(("graph", "noted"), [("closed", "ours"), ("reviewed", "theirs")])
+def test_a_review_takes_edits_only_if_the_agent_was_built_with_it(server, notes, graph, noted):
+    client = Client(server, graph)
+    client.run(input=say("Keep a note"), context={"review_plan": True})
+    server.model.default = "Noted."
+    state = client.run(command={"resume": {"plan": THEIRS}})
+    if graph == "closed":
+        assert "takes no plans" in state["__interrupt__"][0]["value"]["error"] and notes() == []
+        client.run(command={"resume": "yes"})
+    assert notes() == [noted]
+
+
+@pytest.mark.parametrize(
+    ("graph", "context"),
+    [
+        ("reading", {"read_only": False}),
+        ("reviewed", {"review_plan": False}),
+        ("closed", {"max_tool_calls": 6}),
+    ],
+)
+def test_a_client_cannot_loosen_a_guard_or_a_budget(server, notes, graph, context):
+    with pytest.raises(Exception, match=f"built with {next(iter(context))}="):
+        Client(server, graph).run(input=say("Keep a note"), context=context)
+    assert notes() == []
+
+
+def test_a_client_can_tighten_a_budget(server, notes):
+    state = Client(server, "closed").run(input=say("Keep a note"), context={"max_tool_calls": 0})
+    assert "max_tool_calls=0" in state["outcome"]["reason"] and notes() == []
+
+
+def test_a_client_cannot_loosen_a_guard_through_the_input(server, notes):
+    client = Client(server, "reading")
+    server.model.default = "Hello."
+    client.run(input=say("Hello"))
+    server.model.default = python(OURS)
+    sent = say("Keep a note") | {"request": {"settings": {"read_only": False}}}
+    assert client.run(input=sent)["outcome"]["status"] == "failed" and notes() == []
 
 
 def test_a_hard_kill_repeats_no_side_effect(server):

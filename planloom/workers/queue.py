@@ -9,6 +9,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from procrastinate import App, SyncPsycopgConnector
 
 from planloom.errors import UsageError
+from planloom.plan.compiler import read_plan
 from planloom.plan.schema import Plan
 from planloom.plan.values import dumps, loads, plain
 from planloom.settings import Settings, read
@@ -56,7 +57,7 @@ class Queue:
         self,
         goal: str | None = None,
         *,
-        plan: Plan | Mapping[str, Any] | None = None,
+        plan: Plan | Mapping[str, Any] | str | None = None,
         inputs: Mapping[str, Any] | None = None,
         thread: str | None = None,
         context: Mapping[str, Any] | None = None,
@@ -66,7 +67,7 @@ class Queue:
             raise UsageError("A job needs a goal, as text, or a plan: give one.")
         given: dict[str, Any] = {"messages": [("user", goal)] if goal else [], "inputs": inputs}
         if plan is not None:
-            given["plan"] = (plan if isinstance(plan, Plan) else Plan.read(plan)).dump()
+            given["plan"] = (plan if isinstance(plan, Plan) else read_plan(plan)).dump()
         context = None if context is None else dict(context)
         read({k: v for k, v in (context or {}).items() if k in Settings.model_fields})
         request = Request(queue=self._name, mark=uuid.uuid4().hex, input=given, context=context)

@@ -105,6 +105,11 @@ def answer(state):
     return state["messages"][-1].text
 
 
+def spoken(stream):
+    """The pieces of text in a `messages` stream, without its tool calls and their results."""
+    return [message.text for message, _ in stream if message.type != "tool" and message.text]
+
+
 def status(state):
     return state["outcome"]["status"]
 

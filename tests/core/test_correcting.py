@@ -297,7 +297,7 @@ def test_respond_can_send_the_run_back(shop):
         respond=[{"missing": "totals"}, "10"],
         goal_check=[OK],
     )
-    chunks = [message.text for message, _ in graph.stream(say(), stream_mode="messages")]
+    chunks = spoken(graph.stream(say(), stream_mode="messages"))
     assert chunks == ["10"] and "totals" in model.prompts[1]
 
 

@@ -125,5 +125,5 @@ PAGE = plan(step("page", "fetch", args={"url": "https://a.example/x"}))
 )
 def test_citations_are_held_against_the_journal(written, expected):
     graph, _ = agent([read_only(fetch, source="url")], PAGE, written)
-    chunks = [message.text for message, _ in graph.stream(say(), stream_mode="messages")]
+    chunks = spoken(graph.stream(say(), stream_mode="messages"))
     assert chunks == [expected]

@@ -163,4 +163,4 @@ def test_an_answer_cut_off_while_streaming_is_no_success(shop):
 def test_reasoning_is_never_streamed(shop):
     with Endpoint(plan(IDS), "<think>" + "secret " * 9 + "</think>\n\nThree.") as endpoint:
         chunks = on(endpoint, shop.tools).stream(say(), stream_mode="messages")
-        assert "".join(message.text for message, _ in chunks) == "Three."
+        assert "".join(spoken(chunks)) == "Three."

@@ -288,7 +288,9 @@ def test_a_fork_reads_anew_and_repeats_no_write(shop, node):
     old = next(s for s in graph.get_state_history(THREAD) if s.next == (node,))
     state = graph.invoke(None, old.config)
     assert (answer(state), shop.refunds, shop.count("get_order")) == ("R1", [("a", 10)], 2)
-    assert state["outcome"]["writes"][0]["reused"] and len(state["messages"]) == 2
+    assert state["outcome"]["writes"][0]["reused"]
+    said = [each.text for each in state["messages"] if each.type != "tool" and each.text]
+    assert said == ["Do the job.", "R1"]
 
 
 def test_a_fork_can_change_the_plan_or_the_decision(shop):

@@ -200,7 +200,7 @@ def test_an_open_plan_shows_results_and_todo_and_only_appends_to_the_prompt(shop
 @pytest.mark.parametrize("replies", [["Just this."], [plan(IDS), "Just this."]])
 def test_only_the_answer_streams_and_only_once(shop, replies):
     graph, _ = agent(shop.tools, *replies)
-    chunks = [message.text for message, _ in graph.stream(say(), stream_mode="messages")]
+    chunks = spoken(graph.stream(say(), stream_mode="messages"))
     assert "".join(chunks) == "Just this."
 
 
@@ -209,7 +209,7 @@ def test_what_code_adds_to_a_streamed_answer_streams_too(shop):
         shop.tools, plan(IDS, order("z")), critic=[OK], respond=["Some of it. " * 9], max_replans=0
     )
     events = list(graph.stream(say(), stream_mode=["messages", "values"]))
-    chunks = [data[0].text for mode, data in events if mode == "messages"]
+    chunks = spoken(data for mode, data in events if mode == "messages")
     assert len(chunks) > 2
     assert "".join(chunks).split() == answer(events[-1][1]).split()
     assert "not found" in chunks[-1]

@@ -8,7 +8,7 @@ from langgraph.types import Command
 
 from benchmarks import workers as benchmark
 from benchmarks.crashes import spawn, until
-from planloom import StorageError, UsageError
+from planloom import PlanError, StorageError, UsageError
 from planloom.workers import Queue, awork, work
 from tests.durability.stage import CONFIG, call, running
 from tests.durability.test_stored_data import everything_in
@@ -57,6 +57,16 @@ def test_a_threads_jobs_run_one_at_a_time_in_order_while_other_threads_go_on(sta
     assert (ended[0].status, ended[0].answer, ended[0].usage["calls"]) == ("done", "job", 2)
     stage.agent().delete_thread("t")
     assert "deleted" in queue.get(first.id).error
+
+
+def test_a_plan_in_python_is_read_when_it_is_submitted_and_run_by_a_worker(stage, queue):
+    with pytest.raises(PlanError, match="line 1"):
+        queue.submit(plan="pay(")
+    source = 'paid = [pay(name) for name in names]\nanswer(" and ".join(paid))'
+    job = queue.submit(plan=source, inputs={"names": ["a", "b"]})
+    with worker(stage):
+        assert end(queue, job).answer == "a and b"
+    assert stage.count("effect") == {"a": 1, "b": 1}
 
 
 def test_a_waiting_run_holds_no_worker_and_an_answer_reaches_its_own_question_only(stage, queue):
