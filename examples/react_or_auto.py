@@ -15,13 +15,14 @@ def parent_of(team: str) -> str:
     return {"search": "platform", "platform": "engineering", "engineering": "product"}[team]
 
 
-STEPS = [
-    {"id": id, "tool": "parent_of", "args": {"team": team}}
-    for id, team in [("first", "search"), ("second", "{{first}}"), ("third", "{{second}}")]
-]
+def plan(*lines: str) -> str:
+    return "\n".join(["```plan", *lines, "```"])
+
+
+LINES = ['first = parent_of("search")', "second = parent_of(first)", "third = parent_of(second)"]
 SCRIPTS = {
-    "react": ScriptedModel(*({"steps": [step]} for step in STEPS), "It is product."),
-    "auto": ScriptedModel({"steps": STEPS, "answer": "It is {{third}}."}),
+    "react": ScriptedModel(*map(plan, LINES), "It is product."),
+    "auto": ScriptedModel(plan(*LINES, 'answer(f"It is {third}.")')),
 }
 
 for mode, script in SCRIPTS.items():

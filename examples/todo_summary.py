@@ -18,25 +18,22 @@ def list_todos() -> list[dict]:
     ]
 
 
-PLAN = {
-    "steps": [
-        {"id": "todos", "tool": "list_todos"},
-        {
-            "id": "summary",
-            "think": "Sum up these to-dos in one sentence: {{todos}}",
-            "check": "all(t['remind_at'] in result for t in todos if t['remind_at'])",
-        },
-    ],
-    "answer": "{{summary}}",
-}
+PLAN = """
+todos = list_todos()
+times = [todo["remind_at"] for todo in todos if todo["remind_at"]]
+summary = think("Sum up these to-dos in one sentence.", todos)
+missing = [time for time in times if time not in summary]
+if missing:
+    summary = think(f"Sum up these to-dos in one sentence, and mention {missing}.", todos)
+assert all(time in summary for time in times)
+answer(summary)
+"""
 SCRIPT = ScriptedModel(
     "Send the invoice and call the dentist.",
     "Send the invoice, and call the dentist at 15:30.",
 )
 
 graph = create_plan_agent(os.environ.get("PLANLOOM_MODEL") or SCRIPT, [list_todos])
-for mode, data in graph.stream({"plan": PLAN}, stream_mode=["custom", "messages"]):
-    if mode == "messages":
-        print("Answer:", data[0].text)
-    elif data["type"] == "retry":
-        print("Sent back:", data["error"])
+state = graph.invoke({"plan": PLAN})
+print("Drafts:", state["usage"]["calls"])
+print("Answer:", state["messages"][-1].text)

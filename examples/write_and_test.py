@@ -1,4 +1,4 @@
-"""A function that is written, tested and revised. The critic traces the failure to the draft.
+"""A function that is written, tested and revised, in a loop of one plan.
 
 The model is scripted. Set PLANLOOM_MODEL to use a real one.
 """
@@ -25,24 +25,24 @@ def run_tests(code: str) -> dict:
     return {"failed": [f"is_leap({year}) should be {CASES[year]}" for year in wrong]}
 
 
+PLAN = """```plan
+code = think("Write is_leap(year) in Python.")
+for attempt in range(3):
+    failed = run_tests(code)["failed"]
+    if not failed:
+        break
+    code = think("Correct this code, so that these tests pass.", code, failed)
+assert not failed
+answer(f"The tests pass:\\n{code}")
+```"""
 SCRIPT = ScriptedModel(
-    {
-        "steps": [
-            {"id": "code", "think": "Write is_leap(year) in Python."},
-            {"tool": "run_tests", "args": {"code": "{{code}}"}, "check": "not result['failed']"},
-        ],
-        "answer": "The tests pass:\n{{code}}",
-    },
+    PLAN,
     "def is_leap(year):\n    return year % 4 == 0",
-    {"redo": "code", "why": "centuries are leap years only if 400 divides them"},
     "def is_leap(year):\n    return year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)",
 )
 
 graph = create_plan_agent(os.environ.get("PLANLOOM_MODEL") or SCRIPT, [run_tests])
 goal = {"messages": [("user", "Write is_leap(year) and make sure that it passes the tests.")]}
-for mode, data in graph.stream(goal, stream_mode=["custom", "messages"]):
-    if mode == "messages":
-        print(data[0].text, end="")
-    elif data["type"] == "retry":
-        print(f"{data['remedy']} {data['id']}: {data['error']}")
-print()
+for message in graph.invoke(goal)["messages"][1:]:
+    if message.text:
+        print("Tests:" if message.type == "tool" else "Answer:", message.text)

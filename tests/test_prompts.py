@@ -46,7 +46,7 @@ def request_to(role, *plans, reply=OK, tools=(), goals=(GOAL,), at=0, **options)
 
 def charge(id: str) -> str:
     """Charge an order."""
-    return "Error: the gateway said no"
+    return "Error: the card is not accepted here"
 
 
 @read_only
