@@ -25,8 +25,13 @@ def take_note(run: Run, output: Output, name: str, values: list[Any]) -> None:
     if name == "print":
         spare = MAX_PRINTED - len(output.printed)
         if spare > 0:
-            output.printed += " ".join(show_within(each, max(spare, 200))[0] for each in values)
-            output.printed += "\n" if len(output.printed) < MAX_PRINTED else "\n[… and more]\n"
+            separator, end, *shown = values
+            texts = (show_within(each, max(spare, 200))[0] for each in shown)
+            output.printed += str(" " if separator is None else separator).join(texts)[
+                : spare + 200
+            ]
+            more = len(output.printed) >= MAX_PRINTED
+            output.printed += "\n[… and more]\n" if more else str("\n" if end is None else end)
     elif name in ("unmet", "todo", "criteria"):
         getattr(output, name).extend(text for value in values for text in texts_of(value))
     elif len(values) != 1 or values[0] in (None, "") or opaque_in(values):

@@ -2,33 +2,33 @@
 
 import asyncio
 import time
-from collections import Counter, deque
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from planloom.calls.tool import call_tool
-from planloom.effects.calls import CallSite, WaitingError
+from planloom.effects.calls import Call, CallSite, WaitingError
 from planloom.execution.built_ins import call_built_in, take_note
 from planloom.execution.items import check_result
 from planloom.execution.jobs import Job
+from planloom.execution.loops import EndlessLoops, ReadsAhead
+from planloom.execution.namespace import Compiled
 from planloom.faults import FAILURES, StepError
-from planloom.plan.program import Statement
 from planloom.plan.sandbox import CodeError, Raise
-from planloom.plan.values import fingerprint, plain, preview
+from planloom.plan.values import fingerprint, opaque_in, plain, preview
 from planloom.storage.records import Output, Site
 from planloom.storage.turn_journal import Position
 
 _CATCHABLE = ("error", "outage", "arguments")
 """What a tool raises. A doubt, a rejection, a budget or a rule of the run cannot be caught."""
-_SAME_WRITES, _SAME_RESULTS, _WHILE_CALLS = 20, 100, 20_000
-"""With a `while` in the statement, so many of these are taken for a loop that never ends."""
 
 
 @dataclass(frozen=True)
 class Request:
     path: str
-    """Where the call stands in the statement, such as 2.14.1 for the first call of item 14."""
+    """Where the call stands in the statement, such as 2.14.1 for the first call of item 14.
+
+    A negative number stands for a loop whose reads are made ahead of it.
+    """
     name: str
     is_tool: bool
     args: tuple[Any, ...]
@@ -45,9 +45,9 @@ def _order(path: str) -> list[int]:
 class Host:
     """Serves one statement, through all its restarts."""
 
-    def __init__(self, job: Job, statement: Statement, replaying: bool = False) -> None:
-        self._job, self._statement, self._run = job, statement, job.run
-        self._replaying = replaying
+    def __init__(self, job: Job, compiled: Compiled, replaying: bool = False) -> None:
+        self._job, self._run, self._replaying = job, job.run, replaying
+        self._statement, self._runnable = compiled.statement, compiled.runnable
         self.output, self.committed = Output(), False
         self.functions: dict[str, Any] = {
             "_plan_request": self._request,
@@ -56,40 +56,55 @@ class Host:
         }
         self._tasks: dict[str, asyncio.Task[str]] = {}
         self._window = asyncio.Semaphore(2 * job.run.settings.max_concurrency)
-        self._read_ahead: dict[str, deque[tuple[str, str]]] = {}
-        """By request: the loop and the path of each read that waits to be used."""
+        self._reads_ahead = ReadsAhead(job.run.journal, replaying)
+        self._endless = EndlessLoops() if compiled.statement.effects.may_not_end else None
         self._raised: dict[str, StepError] = {}
-        self._repeats: Counter[str] = Counter()
-        self._finished = 0
+        self._evidence: list[str] = []
+        self._user: asyncio.Task[Any] | None = None
+        self._started = self._finished = 0
         self._resumed = time.monotonic()
 
     @property
     def results(self) -> list[str]:
         """The keys of its successful calls, in the statement's order."""
-        tasks = (self._tasks[path] for path in sorted(self._tasks, key=_order))
-        return [task.result() for task in tasks if task.done() and not task.exception()]
+        paths = sorted((path for path in self._tasks if "-" not in path), key=_order)
+        tasks = (self._tasks[path] for path in paths)
+        ended = (task for task in dict.fromkeys(tasks) if task.done() and not task.cancelled())
+        return [task.result() for task in ended if not task.exception()]
 
     def begin(self, committed: bool) -> None:
         self.output, self.committed, self._resumed = Output(), committed, time.monotonic()
 
-    def cancel(self) -> None:
+    def keep_open_for(self, task: asyncio.Task[Any]) -> None:
+        self._user = task
+
+    def close(self) -> None:
+        if self._user and not self._user.done():
+            self._user.add_done_callback(lambda _: self.close())
+            return
         for task in self._tasks.values():
             task.cancel()
 
-    def explain(self, error: CodeError, lines: Mapping[int, int]) -> StepError:
+    def _where(self, line: int = 1) -> str:
+        return f"line {first + line - 1}: " if (first := self._job.step.line) else ""
+
+    def explain(self, error: CodeError) -> StepError:
         """An exception that the statement did not catch, as the step's fault."""
-        first = self._job.step.line
-        where = f"line {first + lines.get(error.line or 0, 1) - 1}: " if first else ""
+        where = self._where(self._runnable.own_line(error.line))
         if cause := self._raised.get(error.message):
             return StepError(cause.code, where + error.message, cause.result, cause.internal)
         said = where + preview(str(error), 1000)
         if error.kind == "AssertionError":
-            return StepError("check", said)
+            evidence = f" ({'; '.join(self._evidence[:8])})" if self._evidence else ""
+            return StepError("check", said + evidence)
         return StepError("broken_check" if self._statement.is_check else "reference", said)
 
     async def _note(self, name: str, values: list[Any]) -> None:
         if name == "commit":
             self.committed = True
+            return
+        if name == "evidence":
+            self._evidence = values
             return
         try:
             take_note(self._run, self.output, name, plain(values))
@@ -99,7 +114,8 @@ class Host:
     async def _request(self, request: tuple[Any, ...]) -> tuple[bool, Any]:
         """Make one call, while the sandbox waits."""
         task = self._start(Request(*request))
-        await asyncio.wait([task])
+        if not task.done():
+            await asyncio.wait([task])
         if (reply := self._reply(task)) is None:
             raise task.exception() or AssertionError
         return reply
@@ -148,37 +164,23 @@ class Host:
         )
 
     def _start(self, request: Request) -> asyncio.Task[str]:
-        if request.path not in self._tasks:
-            path = (
-                self._read_already(request) if self._read_ahead or request.ahead else request.path
-            )
-            task = self._tasks.get(path) or asyncio.create_task(
-                self._call(replace(request, path=path))
-            )
+        if task := self._tasks.get(request.path):
+            return task
+        path = request.path
+        if self._reads_ahead or request.ahead:
+            same = fingerprint(request.name, plain(request.args), plain(request.keywords))
+            path = self._reads_ahead.path_for(self._position(path), same, request.ahead)
+        if not (task := self._tasks.get(path)):
+            task = asyncio.create_task(self._call(replace(request, path=path)))
             task.add_done_callback(self._count)
-            self._tasks[request.path] = task
-        return self._tasks[request.path]
+            self._started += 1
+        self._tasks[request.path] = task
+        return task
 
     def _count(self, task: asyncio.Task[str]) -> None:
         self._finished += 1
-        if not (task.cancelled() or task.exception() or self._replaying) and len(self._tasks) > 1:
-            self._job.tick(self._finished, len(self._tasks))
-
-    def _read_already(self, request: Request) -> str:
-        """The path under which this read was made ahead of its loop, or else its own."""
-        journal, position = self._run.journal, self._position(request.path)
-        same = fingerprint(request.name, plain(request.args), plain(request.keywords))
-        waiting = self._read_ahead.setdefault(same, deque())
-        path = journal.read_ahead(position, same)
-        found = next((e for e in waiting if e[0] != request.ahead and path in (None, e[1])), None)
-        if found and (path or not self._replaying):
-            waiting.remove(found)
-            journal.note_read_ahead(position, same, path := found[1])
-        if request.ahead:
-            waiting.append((request.ahead, path or request.path))
-        elif not waiting:
-            del self._read_ahead[same]
-        return path or request.path
+        if not (task.cancelled() or task.exception() or self._replaying) and self._started > 1:
+            self._job.tick(self._finished, self._started)
 
     def _position(self, path: str) -> Position:
         return Position(self._job.state["key"], path, self._job.state.get("attempt", 0))
@@ -199,21 +201,33 @@ class Host:
                 args, keywords = plain(request.args), plain(request.keywords)
                 if not request.is_tool:
                     tools = self._statement.effects.tools
+                    if request.name == "agent":
+                        self._before_write(request)
                     return await call_built_in(run, site, request.name, args, keywords, tools)
                 named = run.scope.tools[request.name].bind(args, keywords)
             except (TypeError, ValueError) as error:
                 raise StepError("arguments", f"{request.name}(): {error}") from None
-            return await self._tool(site, request.name, named)
+            return await self._tool(site, request, named)
 
-    async def _tool(self, site: CallSite, name: str, args: dict[str, Any]) -> str:
-        run, tool = self._run, self._run.scope.tools[name]
-        if name not in self._statement.effects.tools:
-            raise StepError("refused", f"{name} must be called by its name")
+    def _before_write(self, request: Request) -> None:
+        if request.ahead:  # reached through a function that was passed in
+            raise StepError("error", f"{request.name} cannot be called ahead of its loop")
+        self._reads_ahead.clear()
+
+    async def _tool(self, site: CallSite, request: Request, args: dict[str, Any]) -> str:
+        run, name = self._run, request.name
+        tool = run.scope.tools[name]
+        if name not in self._statement.effects.tools or (tool.writes and not self._job.writes):
+            raise StepError("refused", f"{self._where()}{name} must be called by its name")
         if tool.writes:
-            self._read_ahead.clear()
-            self._stop_endless_loop(tool.fingerprint(args), _SAME_WRITES)
-        elif not self._job.writes and (key := self._read_before(site, tool.fingerprint(args))):
-            return key
+            self._before_write(request)
+            self._refuse_new_write(site, name, args)
+            if self._endless and self._endless.at_write(tool.fingerprint(args)):
+                raise self._endless_loop()
+        else:
+            site = replace(site, again=True)  # code that asks for a failed read again means it
+            if key := self._read_before(site, name, args):
+                return key
         try:
             call = await call_tool(run, site, name, args)
             if error := run.journal.call(call.key).fault(call.key):
@@ -221,29 +235,39 @@ class Host:
             await check_result(run, call)
         except StepError as error:
             said = f"{tool.python_name}({preview(args, 200)[1:].removesuffix('}')}): {error}"
+            if not tool.writes and error.code in _CATCHABLE:
+                self._note_read(request, said, error.code)
             raise StepError(error.code, said, error.result, error.internal) from None
-        if self._statement.effects.has_while and not tool.writes:
-            self._stop_endless_loop(fingerprint(name, run.journal.value(call.key)), _SAME_RESULTS)
+        if not tool.writes:
+            self._note_read(request, call.fingerprint, run.journal.value(call.key))
         return call.key
 
-    def _read_before(self, site: CallSite, call: str) -> str | None:
+    def _refuse_new_write(self, site: CallSite, name: str, args: dict[str, Any]) -> None:
+        """A replay only rebuilds variables. If it strays, as `id()` could make it, it must stop."""
+        if not self._replaying:
+            return
+        run, tool = self._run, self._run.scope.tools[name]
+        args = tool.fit(args, run.journal.json_text)
+        call = Call.of(site, tool, args)
+        known = run.journal.find_call(call.key) or call.id in run.decisions
+        if not (known or tool.argument_errors(args) or opaque_in(args)):
+            raise StepError("refused", f"it asked for another call of {name} than it had made")
+
+    def _read_before(self, site: CallSite, name: str, args: dict[str, Any]) -> str | None:
         """A repaired statement that only reads keeps the results that it had."""
-        for attempt in range(site.position.attempt):
+        for attempt in range(0 if self._job.writes else site.position.attempt):
+            call = self._run.scope.tools[name].fingerprint(args)
             key = site.position._replace(attempt=attempt).call_key(call)
             if (record := self._run.journal.find_call(key)) and not record.failure:
                 return key
         return None
 
-    def _stop_endless_loop(self, sameness: str, most: int) -> None:
-        if not self._statement.effects.has_while:
-            return
-        # Only an unbroken run counts, so a long loop may well meet a value many times.
-        count = self._repeats[f"{most} {sameness}"] + 1
-        self._repeats = Counter(
-            {k: n for k, n in self._repeats.items() if k.split()[0] != str(most)}
-        )
-        self._repeats[f"{most} {sameness}"] = count
-        if count > most or len(self._tasks) > _WHILE_CALLS:
-            line = f"line {self._job.step.line}: " if self._job.step.line else ""
-            said = f"{line}its while loop does not end: it was stopped at call {len(self._tasks)}"
-            raise StepError("refused", said)
+    def _note_read(self, request: Request, call: str, result: Any) -> None:
+        # The calls of a comprehension, or ahead of a `for` loop, are bounded by its items.
+        in_turn = "." not in request.path
+        if self._endless and self._endless.at_read(call, result, in_turn):
+            raise self._endless_loop()
+
+    def _endless_loop(self) -> StepError:
+        said = f"its loop does not end: it was stopped at call {self._started}"
+        return StepError("refused", self._where() + said)

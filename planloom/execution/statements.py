@@ -6,49 +6,34 @@ that fails therefore changes no variable.
 """
 
 import asyncio
+import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from planloom.effects.calls import WaitingError
 from planloom.execution.host import Host
 from planloom.execution.items import ended
 from planloom.execution.jobs import Job
-from planloom.faults import StepError
-from planloom.plan.program import NOTES, Program, Statement
-from planloom.plan.rewrite import Runnable, prelude, runnable
-from planloom.plan.sandbox import MODULES, CodeError, Interpreter
+from planloom.execution.namespace import Compiled, Identity, Namespace, Ran, Running
+from planloom.faults import FAILURES, StepError
+from planloom.plan.behaviour import NOTES, functions_of
+from planloom.plan.rewrite import prelude
+from planloom.plan.sandbox import CodeError, Interpreter
 from planloom.plan.values import dumps, fingerprint, plain
 from planloom.run.context import Run
-from planloom.storage.records import CallRecord, Item, Output
+from planloom.storage.records import CallRecord, Item
 from planloom.storage.turn_journal import Position
 
 _MOST_RESTARTS = 8
 """A statement that makes one call after another then keeps the interpreter to itself."""
 
-Identity = tuple[int, str, int, str | None]
+Wanted = list[tuple[Any, ...]]
+"""The calls that a statement waits for, once it has given way."""
 
 
 def _identity(job: Job) -> Identity:
-    return job.position, job.state["key"], job.state.get("attempt", 0), job.step.code
-
-
-@dataclass
-class Namespace:
-    """An interpreter, and the statements whose effects it holds. It outlives a node."""
-
-    interpreter: Interpreter | None = None
-    applied: dict[Identity, tuple[Item, Output]] = field(default_factory=dict)
-    given: set[str] = field(default_factory=set)
-    """The names from outside the program that it has been sent."""
-    runnables: dict[int, Runnable] = field(default_factory=dict)
-    """By a hash of the program up to and with the statement."""
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-
-    async def close(self) -> None:
-        interpreter, self.interpreter, self.applied, self.given = self.interpreter, None, {}, set()
-        if interpreter:
-            await interpreter.close()
+    return job.state["key"], job.state.get("attempt", 0), job.step.code
 
 
 class Statements:
@@ -56,38 +41,30 @@ class Statements:
 
     def __init__(self, run: Run, outside: Callable[[frozenset[str]], dict[str, Any]]) -> None:
         self._run, self._outside = run, outside
-        self._program: Program | None = None
-        self._statements: dict[Job, Statement] = {}
-        self._runnables: dict[Job, Runnable] = {}
+        self._compiled: dict[Job, Compiled] = {}
         self._done: set[Job] = set()
         self._checked = False
-        self._so_far = 0
 
-    @property
+    @cached_property
     def _namespace(self) -> Namespace:
-        return self._run.services.resource(self._run.scope.key, Namespace)
+        scope = self._run.scope
+        return self._run.services.resource(scope.key, lambda: Namespace(scope.tools))
 
     def add(self, job: Job) -> None:
-        self._program = program = self._program or Program(self._run.scope.tools)
-        statement = self._statements[job] = program.add(job.step.id, job.step.code or "")
-        # Rewritten here, since the program must stand as it did at this statement.
-        known = self._namespace.runnables
-        self._so_far = hash((self._so_far, job.step.code))
-        if self._so_far not in known:
-            known[self._so_far] = runnable(statement, program)
-        self._runnables[job] = known[self._so_far]
+        step, index = job.step, len(self._compiled)
+        self._compiled[job] = self._namespace.compile(index, step.id, step.code or "")
         if job.state["status"] == "done":
             self._done.add(job)
 
     def only_notes(self, job: Job) -> bool:
         """Whether it is like `unmet("…")`, which counts even after the plan has answered."""
-        effects = self._statements[job].effects if job.step.code else None
+        effects = self._compiled[job].statement.effects if job.step.code else None
         if not effects or len(effects.reads) != 1:
             return False
         return bool(effects.built_ins & NOTES - {"print"})
 
     async def run(self, job: Job) -> Item:
-        host = Host(job, self._statements[job])
+        host = Host(job, self._compiled[job])
         try:
             return await self._complete(job, host)
         except WaitingError as waiting:
@@ -97,118 +74,169 @@ class Statements:
             return ended(error)
         finally:
             job.output = host.output
-            host.cancel()
+            host.close()
 
     async def _complete(self, job: Job, host: Host) -> Item:
-        namespace, restarts = self._namespace, 0
+        restartable, restarts = self._compiled[job].runnable.restartable, 0
         ready: dict[str, Any] = {}
-        restartable = self._runnables[job].restartable
+        self._stop_refused_statement()
+        if not restartable:
+            await asyncio.sleep(0)  # it keeps the interpreter, so let others start their calls
         while True:
-            async with namespace.lock:
-                await self._catch_up()
-                if early := namespace.applied.get(_identity(job)):
-                    self._done.add(job)
-                    item, host.output = early
-                    return item
-                blocking = not restartable or restarts > _MOST_RESTARTS
-                wanted = await self._feed(job, host, ready, blocking)
-                if wanted is None:
-                    item = Item("done", await self._keep_result(job, host))
-                    namespace.applied[_identity(job)] = item, host.output
-                    self._done.add(job)
-                    return item
-            before, ready = len(ready), await host.wait(wanted)
+            blocking = not restartable or restarts > _MOST_RESTARTS
+            if job.silent:
+                outcome = await self._take_turn_early(job, host, ready, blocking)
+            else:
+                async with self._namespace.lock:
+                    outcome = await self._take_turn(job, host, ready, blocking)
+            if isinstance(outcome, Ran):
+                host.output = outcome.output
+                return outcome.item
+            before, ready = len(ready), await host.wait(outcome)
             restarts += len(ready) <= before + 1
 
+    async def _take_turn_early(
+        self, job: Job, host: Host, ready: dict[str, Any], blocking: bool
+    ) -> Ran | Wanted:
+        """The turn outlasts the early start, since cutting it off would lose the variables."""
+        namespace, identity, compiled = self._namespace, _identity(job), self._compiled[job]
+
+        def finish(task: asyncio.Task[Any]) -> None:
+            error = None if task.cancelled() else task.exception()
+            if isinstance(error, StepError) and error.code in FAILURES:
+                namespace.failed_early[identity] = Ran(compiled, ended(error), host.output)
+            namespace.running_early = None
+            namespace.lock.release()
+
+        await namespace.lock.acquire()
+        task = asyncio.create_task(self._take_turn(job, host, ready, blocking))
+        task.add_done_callback(finish)
+        namespace.running_early = Running(identity, compiled, task)
+        host.keep_open_for(task)
+        return await asyncio.shield(task)
+
+    async def _take_turn(
+        self, job: Job, host: Host, ready: dict[str, Any], blocking: bool
+    ) -> Ran | Wanted:
+        """Run the statement until it ends or gives way, unless an early start has run it."""
+        namespace, identity, compiled = self._namespace, _identity(job), self._compiled[job]
+        failed = namespace.failed_early.pop(identity, None)
+        if failed and failed.compiled is compiled:
+            return failed
+        await self._catch_up()
+        if not (ran := namespace.applied.get(identity)):
+            if (wanted := await self._feed(job, host, ready, blocking)) is not None:
+                return wanted
+            ran = Ran(compiled, Item("done", self._result_key(job)), host.output)
+            namespace.applied[identity] = ran
+            await self._keep_result(job, host)
+        self._done.add(job)
+        return ran
+
+    def _belongs(self, ran: dict[Identity, Compiled]) -> bool:
+        """Whether these are ours. An early start may have run part of a plan that was refused."""
+        jobs = {_identity(job): job for job in self._compiled}
+        return all(
+            (job := jobs.get(identity)) and (job in self._done or self._compiled[job] is compiled)
+            for identity, compiled in ran.items()
+        )
+
+    def _stop_refused_statement(self) -> None:
+        early = None if self._checked else self._namespace.running_early
+        if early and not self._belongs({early.identity: early.compiled}):
+            early.task.cancel()
+
     async def _catch_up(self) -> None:
-        """Make the interpreter hold the finished statements, and no others."""
+        """Make the interpreter hold the finished statements, and none that is not ours."""
         namespace, run = self._namespace, self._run
-        if not self._checked:
-            self._checked = True
-            # An early start may have run statements of a plan that was then refused.
-            if not namespace.applied.keys() <= set(map(_identity, self._statements)):
-                await namespace.close()
-        elif namespace.interpreter:
+        if self._checked and namespace.interpreter:
             return
-        if not namespace.interpreter:
-            assert self._program
-            interpreter = Interpreter(run.turn["started"], run.turn["id"] + run.scope.key)
-            try:
-                await interpreter.run(prelude(self._program.functions))
-            except BaseException:
-                await interpreter.close()
-                raise
-            namespace.interpreter = interpreter
-        for job in sorted(self._done, key=lambda job: job.position):
-            if _identity(job) not in namespace.applied:
-                await self._replay(job)
+        try:
+            if not self._belongs({key: ran.compiled for key, ran in namespace.applied.items()}):
+                await namespace.reset()
+            self._checked = True
+            if not namespace.interpreter:
+                seed = run.turn["id"] + run.scope.key
+                namespace.interpreter = Interpreter(run.turn["started"], seed)
+                await namespace.interpreter.run(prelude(functions_of(run.scope.tools)))
+            for job in sorted(self._done, key=lambda job: job.position):
+                if _identity(job) not in namespace.applied:
+                    await self._replay(job)
+        except BaseException:
+            await namespace.reset()
+            raise
 
     async def _replay(self, job: Job) -> None:
-        host = Host(job, self._statements[job], replaying=True)
+        host = Host(job, self._compiled[job], replaying=True)
         try:
             await self._feed(job, host, {}, blocking=True)
         except StepError as error:
+            if error.code == "budget":
+                raise
             said = f"the variables of step {job.step.id} could not be rebuilt: {error}"
             raise StepError("refused", said) from error
         finally:
-            host.cancel()
-        self._namespace.applied[_identity(job)] = job.items[0], host.output
+            host.close()
+        item = Item("done", self._result_key(job))
+        self._namespace.applied[_identity(job)] = Ran(self._compiled[job], item, host.output)
 
     async def _feed(
         self, job: Job, host: Host, ready: dict[str, Any], blocking: bool
-    ) -> list[Any] | None:
-        """Run the statement. If it has given way, return the calls that it waits for."""
-        namespace, statement, code = self._namespace, self._statements[job], self._runnables[job]
+    ) -> Wanted | None:
+        namespace, compiled = self._namespace, self._compiled[job]
         assert namespace.interpreter
         self._run.budget.require_time()
-        needed = statement.outside - namespace.given
-        inputs = self._outside(needed)
-        imports = "".join(f"import {name};" for name in sorted(needed & MODULES - inputs.keys()))
-        host.begin(committed=not code.restartable)
+        needed = compiled.statement.outside - namespace.given
+        inputs = self._outside(needed) if needed else {}
+        host.begin(committed=not compiled.runnable.restartable)
         try:
-            ending, wanted = await namespace.interpreter.run(
-                imports + code.code,
+            wanted: Wanted | None = await namespace.interpreter.run(
+                compiled.runnable.code,
                 {**inputs, "_plan_ready": ready, "_plan_blocking": blocking},
                 host.functions,
             )
         except BaseException as error:
             if host.committed or not isinstance(error, CodeError) or error.fatal:
-                await namespace.close()
+                await namespace.reset()
             if isinstance(error, CodeError):
-                raise host.explain(error, code.lines) from None
+                raise host.explain(error) from None
             raise
-        namespace.given |= {*inputs, *(needed & MODULES)}
-        return list(wanted) if ending == "waiting" else None
+        namespace.given.update(inputs)
+        return wanted
 
-    async def _keep_result(self, job: Job, host: Host) -> str:
+    def _result_key(self, job: Job) -> str:
+        position = Position(job.state["key"], "0", job.state.get("attempt", 0))
+        return position.call_key(fingerprint(job.step.code))
+
+    async def _keep_result(self, job: Job, host: Host) -> None:
         """Record the statement's value, for people, prompts and later turns to read."""
-        run, variables = self._run, self._statements[job].results
-        record = CallRecord("code", start=job.start or 0)
-        if self._statements[job].is_one_call and host.results:
-            record.same = host.results[-1]
+        run, statement = self._run, self._compiled[job].statement
+        record, results = CallRecord("code", start=job.start or 0), host.results
+        if statement.is_one_call and results:
+            record.same = results[-1]
         else:
-            values = {name: await self._variable(name) for name in variables}
-            found = {name: value[0] for name, value in values.items() if value}
-            kept = [] if variables else await self._variable("_plan_state['value']")
-            record.value = (
-                found if len(variables) > 1 else next(iter([*found.values(), *kept]), None)
-            )
+            found = await self._variables(statement.results or ["_plan.state.value"])
+            record.value = found if len(statement.results) > 1 else next(iter(found.values()), None)
             # The results of a comprehension of calls are stored once.
-            parts = host.results if isinstance(record.value, list) else []
-            alike = parts and len(parts) == len(record.value)
-            if alike and dumps(record.value) == dumps(list(map(run.journal.value, parts))):
-                record.value, record.parts = None, parts
-        key = Position(job.state["key"], "0", job.state.get("attempt", 0)).call_key(
-            fingerprint(job.step.code)
-        )
+            alike = results and isinstance(record.value, list) and len(results) == len(record.value)
+            if alike and dumps(record.value) == dumps(list(map(run.journal.value, results))):
+                record.value, record.parts = None, results
         record.end = run.meter.clock()
-        run.journal.note_call(key, record)
-        return key
+        run.journal.note_call(self._result_key(job), record)
 
-    async def _variable(self, name: str) -> list[Any]:
-        """Its value in a list, which is empty if it is unset or holds something other than data."""
-        assert self._namespace.interpreter
+    async def _variables(self, names: list[str]) -> dict[str, Any]:
+        """Those that are set, and hold data that can be stored."""
+        namespace, found = self._namespace, {}
+        assert namespace.interpreter
+        getters = "".join(f"_plan.data_of(lambda: {name})," for name in names)
         try:
-            return [plain(await self._namespace.interpreter.run(f"_plan_data_only({name})"))]
-        except (CodeError, ValueError):
-            return []
+            values = await namespace.interpreter.run(getters)
+        except BaseException as error:
+            await namespace.reset()  # only their display was wanted, and a replay rebuilds them
+            if not isinstance(error, CodeError):
+                raise
+            return {}
+        for name, value in zip(names, values, strict=True):
+            with contextlib.suppress(IndexError, ValueError):
+                found[name] = plain(value[0])
+        return found

@@ -151,7 +151,7 @@ class _Bridge(ast.NodeTransformer):
         self.generic_visit(node)
         value = node.elt
         for loop in reversed(node.generators):
-            step = _expression("lambda _item: [0 for _ in (_item,)]", node)
+            step = _expression("lambda _plan_next: [0 for _ in (_plan_next,)]", node)
             step.body.elt = value
             step.body.generators[0].target, step.body.generators[0].ifs = loop.target, loop.ifs
             value = _call("generator", node, loop.iter, step)

@@ -5,9 +5,16 @@ import contextlib
 import difflib
 from collections.abc import Collection, Iterator
 
+from planloom.plan.language import (
+    BUILTINS,
+    IMPORTABLE,
+    MODULES,
+    RESERVED,
+    RESERVED_PREFIX,
+    SIGNALS,
+    unsupported,
+)
 from planloom.plan.program import Program, Statement
-from planloom.plan.rewrite import RESERVED_PREFIX
-from planloom.plan.sandbox import BUILTINS, IMPORTABLE, MODULES, unsupported
 from planloom.plan.syntax import bound_names, free_names, in_scope, parse_code
 
 Finding = tuple[int, str, bool]
@@ -29,23 +36,40 @@ def check_statement(
     now, free = {*in_scope(tree)}, list(free_names(tree))
     told: set[str] = set()
     local = set(bound_names(*(n for c in now if isinstance(c, ast.ClassDef) for n in c.body)))
+    # In `total += 1` the name is read before it is bound. In a loop that need not be so.
+    simple = len(tree.body) == 1 and isinstance(tree.body[0], ast.Assign | ast.AugAssign)
+    in_order = simple and not any(isinstance(node, ast.NamedExpr) for node in now)
     for node in free:
         name = node.id
-        known = (program.bound_by, program.functions, names, BUILTINS, MODULES, local, told)
-        if any(name in each for each in known) or (node not in now and name in later):
+        early = in_order and node in now and name in statement.outside
+        known = (program.functions, names, BUILTINS, MODULES, local, told)
+        if any(name in each for each in known) or (name in program.bound_by and not early):
+            continue
+        if node not in now and name in later:
             continue
         told.add(name)
         if node in called:
             hint = suggestion(name, program.functions)
             yield node.lineno, f"there is no tool or function {name!r}{hint}", True
         else:
-            hint = suggestion(name, {*program.bound_by, *names})
+            hint = suggestion(name, {*program.bound_by, *names} - {name})
             yield node.lineno, f"unknown name {name!r}{hint}", False
+    handlers = (node.type for node in ast.walk(tree) if isinstance(node, ast.ExceptHandler))
+    caught = {node for kinds in handlers if kinds for node in ast.walk(kinds)}
     for each in ast.walk(tree):
-        if cause := _misuse(each, program):
+        if each not in caught and (cause := _reserved(each) or _misuse(each, program)):
             yield getattr(each, "lineno", 1), cause, False
         if isinstance(each, ast.Call) and each.func in free:
             yield from ((each.lineno, cause, True) for cause in _arguments(each, program))
+
+
+def _reserved(node: ast.AST) -> str | None:
+    if isinstance(node, ast.keyword):
+        return None
+    for name in (getattr(node, field, None) for field in ("id", "arg", "name", "asname")):
+        if name in RESERVED or f"{name}_".startswith(f"{RESERVED_PREFIX}_"):
+            return f"the name {name} is reserved: choose another"
+    return None
 
 
 def _misuse(node: ast.AST, program: Program) -> str | None:
@@ -54,8 +78,8 @@ def _misuse(node: ast.AST, program: Program) -> str | None:
             modules = [alias.name for alias in names]
         case ast.ImportFrom(module):
             modules = [module or "."]
-        case ast.Name(name) if name.startswith(RESERVED_PREFIX):
-            return f"names that begin with {RESERVED_PREFIX} are reserved"
+        case ast.Name(name) if name in SIGNALS:
+            return f"{name} is not supported: end with answer(…), or fail with assert"
         case ast.Await() | ast.AsyncFunctionDef():
             return "tools are ordinary functions: leave out async and await"
         case ast.While(ast.Constant(value)) if value:

@@ -26,6 +26,12 @@ REPLACED_BUILTINS = words(
     "IOError all any callable enumerate filter map max min reversed sorted zip"
 )
 
+RESERVED_PREFIX = "_plan"
+RESERVED = words("_python _methods _boundary _call_host _call_cpython")
+"""These, and names with the prefix, are what rewritten code calls."""
+SIGNALS = words("KeyboardInterrupt SystemExit")
+"""The runtime raises these to leave a statement."""
+
 _SPECIAL_METHODS = words(
     "init post_init repr str eq hash iter next call getitem setitem contains enter exit add sub mul"
 )

@@ -8,24 +8,26 @@ import ast
 import copy
 from collections.abc import Iterator
 
-from planloom.plan.program import Program
+from planloom.plan.behaviour import Names
 from planloom.plan.syntax import bound_names, changed_objects, in_scope, root_name
 
 _CONDITIONAL = (ast.BoolOp, ast.IfExp, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp)
 _EXITS = (ast.Break, ast.Return, ast.Raise)
 
 
-def reads_ahead(loop: ast.For, program: Program) -> list[ast.stmt]:
+def reads_ahead(loop: ast.For, names: Names) -> list[ast.stmt]:
     """The statements that make one turn's reads, or none if the loop's turns may not overlap."""
     body = ast.Module(loop.body, [])
-    effects = program.effects(body)
-    if not effects.makes_calls or program.writes(effects) or effects.ends_plan:
+    effects = names.effects(body)
+    if not effects.makes_calls or names.writes(effects) or effects.ends_plan:
+        return []
+    if any(changed_objects(loop.target)):  # as in `for row["n"] in …`
         return []
     if "agent" in effects.built_ins or any(isinstance(node, _EXITS) for node in in_scope(body)):
         return []
-    varying = (_changes(body) | effects.rebinds) - {*bound_names(loop.target)}
-    kept = _Slice(program).block(loop.body, set(varying), in_inner_loop=False)
-    return copy.deepcopy(kept) if program.effects(ast.Module(kept, [])).makes_calls else []
+    varying = (_changes(body) | effects.rebinds | effects.changes) - {*bound_names(loop.target)}
+    kept = _Slice(names).block(loop.body, set(varying), in_inner_loop=False)
+    return copy.deepcopy(kept) if names.effects(ast.Module(kept, [])).makes_calls else []
 
 
 def _changes(node: ast.AST) -> set[str]:
@@ -33,13 +35,15 @@ def _changes(node: ast.AST) -> set[str]:
 
 
 class _Slice:
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    def __init__(self, names: Names) -> None:
+        self._names = names
 
     def _known(self, node: ast.AST, varying: set[str]) -> bool:
         """Whether its value is the same whatever the loop's earlier turns did."""
-        program = self._program
-        return program.is_pure(node) and varying.isdisjoint(program.effects(node).reads)
+        names = self._names
+        effects = names.effects(node)
+        # A wrong guess must not leave a key in a defaultdict.
+        return names.is_pure(node) and not effects.inserts and varying.isdisjoint(effects.reads)
 
     def block(self, body: list[ast.stmt], varying: set[str], in_inner_loop: bool) -> list[ast.stmt]:
         """`varying` has the names whose values are unknown, and is updated along the way."""
@@ -82,7 +86,7 @@ class _Slice:
 
     def _calls_in(self, node: ast.AST, varying: set[str]) -> Iterator[ast.expr]:
         """The largest parts that make calls, are sure to be evaluated, and can be so now."""
-        if not self._program.effects(node).makes_calls:
+        if not self._names.effects(node).makes_calls:
             return
         is_value = isinstance(node, ast.Call | ast.ListComp | ast.DictComp | ast.BoolOp | ast.IfExp)
         if isinstance(node, ast.expr) and is_value and self._known(node, varying):

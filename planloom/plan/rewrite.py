@@ -1,4 +1,4 @@
-"""A statement as the sandbox runs it, on top of `runtime.txt`.
+"""A statement as the sandbox runs it, on top of `prelude/_plan`.
 
 Calls overlap without threads. Code that changes nothing can be abandoned at a call whose result
 is not there yet, and run again later: so a comprehension is run for each of its items until every
@@ -9,20 +9,24 @@ import ast
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib.resources import files
 from typing import Any
 
+from planloom.plan.asserts import with_evidence
+from planloom.plan.behaviour import Function, Names, Use, is_endless, makes_iterator
 from planloom.plan.bridges import bridge
+from planloom.plan.language import RESERVED_PREFIX, SIGNALS, reads_all
 from planloom.plan.lookahead import reads_ahead
-from planloom.plan.program import Function, Program, Statement
-from planloom.plan.sandbox import BUILTINS
-from planloom.plan.syntax import called_name, free_names, in_scope, parse_code
+from planloom.plan.program import Statement
+from planloom.plan.syntax import in_scope, parse_python, runtime_call
 
-RESERVED_PREFIX = "_plan_"
-_READ_ALL = {"list", "tuple", "set", "dict", "sum", "min", "max", "sorted", "join", "Counter"}
-_RUNTIME = (files("planloom.plan") / "runtime.txt").read_text(encoding="utf-8")
 _TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
 _TYPES |= {"list": "array", "dict": "object"}
+# It catches the runtime's two signals, and leaves errors their traceback.
+_WRAPPER = """_plan.begin(_plan_ready, _plan_blocking)
+try: pass
+except KeyboardInterrupt: _plan.give_way()
+except SystemExit: pass
+_plan.end()"""
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp
 
@@ -30,119 +34,115 @@ Comprehension = ast.ListComp | ast.SetComp | ast.DictComp
 @dataclass(frozen=True)
 class Runnable:
     code: str
+    """Its value is None once it has ended, and else the calls that it waits for."""
     restartable: bool
-    """It changes nothing before its calls have returned, or before `_plan_commit`."""
-    lines: Mapping[int, int]
-    """The statement's own line for each line of `code`."""
+    """It changes nothing before its calls have returned, or before `_plan.commit`."""
+    tree: ast.Module
 
-
-def prelude(functions: Mapping[str, Function]) -> str:
-    lines = [
-        f"{_sandbox_name(name)} = _plan_function({function.name!r}, {function.is_tool})"
-        for name, function in functions.items()
-    ]
-    return "\n".join([_RUNTIME, *lines])
-
-
-def _sandbox_name(name: str) -> str:
-    """A tool named `list` must not replace the `list` that the runtime uses."""
-    return f"{RESERVED_PREFIX}named_{name}" if name in BUILTINS else name
-
-
-def runnable(statement: Statement, program: Program) -> Runnable:
-    tree = copy.deepcopy(parse_code(statement.source))
-    first = tree.body[0]
-    simple = len(tree.body) == 1 and isinstance(first, ast.Assign | ast.Expr | ast.Assert)
-    walrus = any(isinstance(node, ast.NamedExpr) for node in in_scope(tree))
-    restartable = simple and not (statement.effects.mutates or walrus)
-    looks_ahead = isinstance(first, ast.For) and program.is_pure(first.iter) and not walrus
-    shadowing = (program.functions.keys() & BUILTINS) - program.bound_by.keys()
-
-    tree = _Rewriter(program).visit(tree)
-    for name in free_names(tree):
-        name.id = _sandbox_name(name.id) if name.id in shadowing else name.id
-    if looks_ahead:
-        loop = next(node for node in tree.body if isinstance(node, ast.For))
-        loop.iter = _call("commit", loop.iter)
-    if isinstance(first, ast.Expr) and len(tree.body) == 1:
-        tree.body = [ast.copy_location(ast.Expr(_call("keep", first.value)), first)]
-    body = bridge(ast.fix_missing_locations(tree)).body
-    # The wrapper catches the runtime's two signals, and leaves errors their traceback.
-    wrapped: Any = ast.parse(
-        "_plan_begin(_plan_ready, _plan_blocking)\ntry: pass\n"
-        "except KeyboardInterrupt: _plan_state['ending'] = 'waiting'\n"
-        "except SystemExit: _plan_state['ending'] = 'ended'\n"
-        "(_plan_state['ending'], _plan_state['wanted'])"
-    )
-    wrapped.body[1].body = body
-    code = ast.unparse(ast.fix_missing_locations(wrapped))
-    return Runnable(code, restartable or looks_ahead, _line_map(wrapped, code))
-
-
-def _line_map(tree: ast.Module, code: str) -> dict[int, int]:
-    if code.count("\n") <= 7:
-        return {}
-    pairs = zip(*(_statements(each) for each in (ast.parse(code), tree)), strict=False)
-    return {written.lineno: original.lineno for written, original in pairs}
+    def own_line(self, line: int | None) -> int:
+        """The statement's own line for a line of `code`."""
+        pairs = zip(_statements(parse_python(self.code)), _statements(self.tree), strict=False)
+        return next((own.lineno for written, own in pairs if written.lineno == line), 1)
 
 
 def _statements(tree: ast.Module) -> list[ast.stmt]:
-    return [node for node in ast.walk(tree) if isinstance(node, ast.stmt)]
+    return [node for node in ast.walk(tree.body[1]) if isinstance(node, ast.stmt)][1:]
 
 
-def _call(name: str, *arguments: ast.expr) -> ast.Call:
-    return ast.Call(ast.Name(RESERVED_PREFIX + name, ast.Load()), list(arguments), [])
+def prelude(functions: Mapping[str, Function]) -> str:
+    lines = (f"{name} = _plan.function({f.name!r}, {f.is_tool})" for name, f in functions.items())
+    return "\n".join(["import _plan", *lines])
+
+
+def runnable(statement: Statement, names: Names) -> Runnable:
+    tree = parse_python(statement.source)
+    only = tree.body[0] if len(tree.body) == 1 else None
+    walrus = any(isinstance(node, ast.NamedExpr) for node in in_scope(tree))
+    restartable = isinstance(only, ast.Assign | ast.Expr | ast.Assert)
+    restartable &= not (statement.effects.mutates or walrus)
+    looks_ahead = isinstance(only, ast.For) and names.is_pure(only.iter) and not walrus
+
+    tree = _Rewriter(names).visit(tree)
+    if isinstance(only, ast.For) and looks_ahead:
+        only.iter = runtime_call("commit", only.iter)
+    elif isinstance(only, ast.Expr):
+        only.value = runtime_call("keep", only.value)
+    wrapped: Any = ast.parse(_WRAPPER)
+    wrapped.body[1].body = bridge(ast.fix_missing_locations(tree)).body
+    return Runnable(ast.unparse(wrapped), restartable or looks_ahead, wrapped)
 
 
 def _name(name: str, context: type[ast.Load | ast.Store] = ast.Load) -> ast.Name:
-    return ast.Name(RESERVED_PREFIX + name, context())
+    return ast.Name(f"{RESERVED_PREFIX}_{name}", context())
 
 
 def _lambda(body: ast.expr, *parameters: str) -> ast.Lambda:
-    names = [ast.arg(RESERVED_PREFIX + name) for name in parameters]
+    names = [ast.arg(_name(name).id) for name in parameters]
     return ast.Lambda(ast.arguments([], names, None, [], [], None, []), body)
 
 
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, program: Program) -> None:
-        self._program, self._loops = program, 0
+    def __init__(self, names: Names) -> None:
+        self._names, self._loops = names, 0
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        """No handler may catch the runtime's signals."""
+        if node.id == "BaseException":
+            node.id = "Exception"
+        elif node.id in SIGNALS:
+            node.id = "MemoryError"
+        return node
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
-        """No handler may catch the runtime's signals."""
         node.type = node.type or ast.Name("Exception", ast.Load())
-        for each in ast.walk(node.type):
-            if isinstance(each, ast.Name) and each.id == "BaseException":
-                each.id = "Exception"
-            elif isinstance(each, ast.Name) and each.id in ("KeyboardInterrupt", "SystemExit"):
-                each.id = "MemoryError"
         return self.generic_visit(node)
 
+    def visit_Assert(self, node: ast.Assert) -> ast.AST:
+        return self.generic_visit(with_evidence(node))
+
     def visit_For(self, node: ast.For) -> Any:
-        ahead = reads_ahead(node, self._program)
+        ahead = reads_ahead(node, self._names)
+        # An iterator cannot be looked into, so the reads ahead go through a second one like it.
+        lazy = makes_iterator(node.iter) and not is_endless(node.iter)
+        second = (
+            copy.deepcopy(node.iter) if ahead and lazy and self._can_repeat(node.iter) else None
+        )
         self.generic_visit(node)
         if not ahead:
             return node
         self._loops += 1
-        name = f"ahead_{node.lineno}_{self._loops}"
-        function: Any = ast.parse(f"def {_name(name).id}({_name('item').id}): pass").body[0]
+        name = _name(f"ahead_{self._loops}")
+        function: Any = ast.parse(f"def {name.id}({_name('item').id}): pass").body[0]
         function.body = [ast.Assign([copy.deepcopy(node.target)], _name("item"), lineno=0), *ahead]
         function = self.generic_visit(ast.fix_missing_locations(function))
-        node.iter = _call("read_ahead", _name(name), node.iter)
+        if second:
+            items = runtime_call("preview", _lambda(self.visit(second)))
+            return [function, ast.Expr(runtime_call("read_ahead", name, items)), node]
+        node.iter = runtime_call("read_ahead", name, node.iter)
         return [function, node]
 
+    def _can_repeat(self, node: ast.expr) -> bool:
+        effects = self._names.effects(node)
+        only_reads = not (self._names.writes(effects) or "agent" in effects.built_ins)
+        walrus = any(isinstance(each, ast.NamedExpr) for each in ast.walk(node))
+        return only_reads and not walrus and self._names.is_pure(node)
+
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        built_in = self._program.built_in(node)
+        built_in = self._names.built_in(node)
         match node:
             case ast.Call(_, [ast.GeneratorExp(element, generators), *_]) if (
-                called_name(node) in _READ_ALL and self._program.effects(node.args[0]).makes_calls
+                reads_all(node) and self._names.effects(node.args[0]).makes_calls
             ):
                 node.args[0] = ast.ListComp(element, generators)  # so that its calls overlap
             case ast.Call(_, [call]) if built_in == "again":
-                return _call("again", _lambda(self.visit(call)))
+                return runtime_call("again", _lambda(self.visit(call)))
         if built_in in ("think", "think_each", "agent"):
+            typed = node.args[2:3] if built_in != "think" else []
+            if typed and (schema := _schema(typed[0])):
+                node.args[2] = _literal(schema)
             for keyword in node.keywords:
                 if keyword.arg == "returns" and (schema := _schema(keyword.value)):
-                    keyword.value = ast.parse(repr(schema), mode="eval").body
+                    keyword.value = _literal(schema)
         if built_in == "agent":
             given = [*node.args[1:2], *(k.value for k in node.keywords if k.arg == "tools")]
             for listed in (each for each in given if isinstance(each, ast.List | ast.Tuple)):
@@ -151,18 +151,21 @@ class _Rewriter(ast.NodeTransformer):
 
     def _tool_name(self, node: ast.expr) -> ast.expr:
         name = getattr(node, "id", "")
-        return ast.Constant(name) if name in self._program.functions else node
+        return ast.Constant(name) if name in self._names.functions else node
 
     def _comprehension(self, node: Comprehension) -> ast.expr:
         first = node.generators[0]
         rest = copy.copy(node)
         rest.generators = [copy.copy(first), *node.generators[1:]]
         rest.generators[0].iter = ast.Constant(None)
-        effects = self._program.effects(rest)
-        overlaps = effects.makes_calls and self._program.is_pure(rest)
+        effects = self._names.effects(rest)
+        overlaps = effects.makes_calls and self._names.is_pure(rest)
+        # Items that are iterators could not be read twice, and functions would outlast their item.
+        overlaps = overlaps and not self._names.lasting(rest, Use.SPENT)
+        overlaps = overlaps and not self._names.lasting(first.iter, Use.SPENT)
         walrus = any(isinstance(each, ast.NamedExpr) for each in ast.walk(rest))
         self.generic_visit(node)
-        if not overlaps or (walrus and self._program.writes(effects)):
+        if not overlaps or (walrus and self._names.writes(effects)):
             return node
         element = (
             ast.Tuple([node.key, node.value], ast.Load())
@@ -173,13 +176,13 @@ class _Rewriter(ast.NodeTransformer):
             generators = copy.deepcopy(node.generators)
             generators[0].iter = ast.List([_name("item")], ast.Load())
             ahead = _lambda(ast.ListComp(copy.deepcopy(element), generators), "item")
-            first.iter = _call("read_ahead", ahead, first.iter)
+            first.iter = runtime_call("read_ahead", ahead, first.iter)
             return node
         values: ast.expr = ast.List([element], ast.Load())
         for generator in reversed(node.generators):
-            values = _call("overlap", _per_item(generator, values), generator.iter)
-        kinds = {ast.SetComp: "set", ast.DictComp: "dict"}
-        return _call(kinds[type(node)], values) if type(node) in kinds else values
+            values = runtime_call("overlap", _per_item(generator, values), generator.iter)
+        kinds = {ast.SetComp: "as_set", ast.DictComp: "as_dict"}
+        return runtime_call(kinds[type(node)], values) if type(node) in kinds else values
 
     visit_ListComp = visit_SetComp = visit_DictComp = _comprehension
 
@@ -190,6 +193,10 @@ def _per_item(generator: ast.comprehension, values: ast.expr) -> ast.Lambda:
     one.ifs = generator.ifs
     spread = ast.comprehension(_name("value", ast.Store), values, [], 0)
     return _lambda(ast.ListComp(_name("value"), [one, spread]), "item")
+
+
+def _literal(value: Any) -> ast.expr:
+    return ast.parse(repr(value), mode="eval").body
 
 
 def _schema(node: ast.expr) -> dict[str, Any] | None:

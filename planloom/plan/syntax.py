@@ -17,12 +17,8 @@ MUTATORS = frozenset(
     symmetric_difference_update move_to_end write writerow writerows writeheader read readline
     readlines heappush heappop heapify heapreplace heappushpop insort insort_left insort_right
     shuffle choice choices sample randint randrange uniform seed random next setattr getattr
-    setitem delitem locals exec eval getcontext setcontext""".split()  # noqa: SIM905
-)
-# These give an object that changes when it is only read.
-_STATEFUL = frozenset(
-    """iter map filter zip enumerate reversed finditer defaultdict count cycle chain islice groupby
-    product reader DictReader writer DictWriter StringIO partial""".split()  # noqa: SIM905
+    setitem delitem locals exec eval getcontext setcontext iadd iconcat ior __setitem__
+    __delitem__ __iadd__ __next__ truncate close""".split()  # noqa: SIM905
 )
 _NEW_OBJECTS = (ast.Constant, ast.JoinedStr, ast.List, ast.Dict, ast.Set, *COMPREHENSIONS)
 
@@ -51,6 +47,12 @@ def called_name(node: ast.AST) -> str:
     """`f` for `f(…)` and for `x.f(…)`, and nothing for any other node."""
     function = node.func if isinstance(node, ast.Call) else None
     return getattr(function, "id", None) or getattr(function, "attr", "")
+
+
+def runtime_call(name: str, *arguments: ast.expr) -> ast.Call:
+    """A call of a function in `prelude/_plan`."""
+    function = ast.Attribute(ast.Name("_plan", ast.Load()), name, ast.Load())
+    return ast.Call(function, list(arguments), [])
 
 
 def in_scope(node: ast.AST) -> Iterator[ast.AST]:
@@ -143,7 +145,7 @@ def changed_objects(node: ast.AST, mutators: frozenset[str] = MUTATORS) -> Itera
         case ast.AugAssign(target):
             yield target
         case ast.Call(ast.Name("next"), [ast.GeneratorExp() | ast.Call(ast.Name("iter")), *_]):
-            pass
+            pass  # if that draws on an iterator, its name shows it
         case ast.Call(ast.Name(name), arguments) if name in mutators:
             yield next(iter(arguments), node)
         case ast.Global() | ast.Nonlocal() | ast.With() | ast.Try(finalbody=[_, *_]):
@@ -173,13 +175,3 @@ def _own_objects(function: ast.FunctionDef) -> set[str]:
                 new.add(left.id)
                 targets.add(left)
     return new - shared
-
-
-def makes_stateful(statement: ast.AST) -> bool:
-    """Whether it binds something like an iterator, which the next reader finds changed."""
-    for node in in_scope(statement):
-        if isinstance(node, ast.Assign | ast.AnnAssign | ast.NamedExpr) and node.value:
-            for value in getattr(node.value, "elts", [node.value]):
-                if isinstance(value, ast.GeneratorExp) or called_name(value) in _STATEFUL:
-                    return True
-    return False

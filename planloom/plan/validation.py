@@ -10,11 +10,12 @@ from dataclasses import dataclass
 
 from jsonschema import Draft202012Validator, SchemaError
 
+from planloom.plan.behaviour import MODEL_CALLS
 from planloom.plan.code_checks import check_statement, suggestion
 from planloom.plan.compiler import Linker
 from planloom.plan.expressions import ExpressionError
 from planloom.plan.order import Order, Tools, may_write
-from planloom.plan.program import MODEL_CALLS, Statement
+from planloom.plan.program import Statement
 from planloom.plan.sandbox import MODULES
 from planloom.plan.schema import Body, Plan, Step
 from planloom.plan.syntax import bound_names, parse_code

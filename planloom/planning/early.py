@@ -5,7 +5,7 @@ from dataclasses import replace
 from planloom.errors import PlanError
 from planloom.execution.scheduler import Scheduler
 from planloom.llm.client import Listener
-from planloom.plan.program import MODEL_CALLS
+from planloom.plan.behaviour import MODEL_CALLS
 from planloom.plan.schema import Step
 from planloom.plan.streaming import ReplyScanner
 from planloom.plan.syntax import free_names, parse_code
