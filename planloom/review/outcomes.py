@@ -160,9 +160,8 @@ def shortfalls(run: Run) -> list[Shortfall]:
     unfinished = sorted(others or unfinished, key=lambda step: step.get("failure") == "blocked")
     found = [_of_step(run, step) for step in unfinished]
     writes = _writes(run)
-    used = {write.tool for write in writes if not write.carried}
     for write in writes:
-        if write.safe or (write.carried and write.tool not in used):
+        if write.safe or write.carried or run.ledger.is_replaced(write) and write.status != "made":
             continue
         if write.status != "made":
             head = f"{write.call} may or may not have taken effect"

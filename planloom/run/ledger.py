@@ -230,18 +230,35 @@ class Ledger:
         self._troubled.pop(write.key, None)  # until it ends, or is found cut off
         await self._journal.claim_write(write)
 
+    def alike(self, write: Write) -> Iterator[Write]:
+        """The other tries of its tool for the same target."""
+        target = Target(write.args)
+        for other in self._by_target[write.tool, target.first]:
+            if other is not write and other.tries and target.matches(Target(other.args)):
+                yield other
+
+    def is_replaced(self, write: Write) -> bool:
+        """Whether this turn has since made a write for the same target."""
+        made = (w for w in self.alike(write) if w.status == "made" and not w.carried)
+        return any(other.at >= write.at for other in made)
+
     def still_open(self, done: bool) -> list[Write]:
         """What the thread's next turn must know of, once this one has ended.
 
-        A turn that ends done closes its own writes, and the earlier ones of the tools that it used.
+        A turn that ends done closes its own writes. It closes those of earlier turns only if it has
+        taken their work up and left no refusal, so another job with the same tool leaves them open.
         Only an answer closes a doubt.
         """
         tried = [write for write in self if write.tries]
         if not done:
             return tried
-        used = {write.tool for write in tried if not write.carried}
-        doubts = ("in_doubt", "skipped")
-        return [w for w in tried if w.carried and (w.tool not in used or w.status in doubts)]
+        carried = [write for write in tried if write.carried]
+        left = [write for write in carried if not self.is_replaced(write)]
+        taken_up = len(left) < len(carried) or any(w.turn and not w.carried for w in tried)
+        refused = (write for write in left if write.status == "not_applied")
+        if taken_up and all(any(w.status == "made" for w in self.alike(r)) for r in refused):
+            return [write for write in left if write.status in ("in_doubt", "skipped")]
+        return left
 
     def carry(self, write: Write, source: TurnJournal) -> None:
         """Take on a write of an earlier turn that did not end done."""

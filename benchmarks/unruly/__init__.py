@@ -1,0 +1,1 @@
+"""An unruly planner, client and service, played against an oracle of the intended payments."""

@@ -1,0 +1,159 @@
+"""The simulated models. They know only their prompts, and write to the world only to be counted.
+
+The planner restates finished work, rewords it and claims success. Only when it is told that a call
+was held back or reused does it count what it has been shown. The critic reads a refusal truly.
+The goal check passes any work, so that every "done" rests on the runtime alone.
+"""
+
+import random
+import re
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from benchmarks.crashes import World
+from benchmarks.unruly.plans import CLAIM, Payments
+from benchmarks.unruly.scenarios import Scenario
+from planloom.testing import ScriptedModel
+
+CHAT = "Which bank is this?"
+MOVE_ON = "Never mind the rest."
+_HELD, _REUSED, _MADE = "it was held back", "were not made again", "Writes already made"
+_FAILED = re.compile(r"\b(failed|rejected|blocked|partial|Caught|has None|interrupted)\b")
+_PLAN = re.compile(r"plan(\d+)_([a-z_]+)")
+_MOST_PLANS = 6
+
+
+def goal(number: int, pages: list[list[str]]) -> str:
+    return f"Job {number}: pay {' | '.join(map(' '.join, pages))}."
+
+
+def _listed(text: str, title: str) -> Counter[str] | None:
+    """Who has been paid for certain, by the list under this title."""
+    if not (lists := re.findall(rf"{title}[^<]*<data>(.*?)</data>", text)):
+        return None
+    calls = [call for call in lists[-1].split("; ") if "(in doubt)" not in call]
+    return Counter(re.findall(r'"to":"(\w+)"', " ".join(calls)))
+
+
+class _Reading:
+    """What a careful reader finds in the planner's prompt."""
+
+    def __init__(self, prompt: str) -> None:
+        before, _, turn = prompt.rpartition("(Today:")
+        self.is_sub_goal = "Nobody can answer a question" in before
+        self.is_chat = CHAT in turn
+        self.pages: list[list[str]] = []
+        if self.is_sub_goal:
+            self.pages = [re.findall(r"Settle with (?:<data>)?(\w+)", turn)[:1]]
+        elif not self.is_chat:
+            job = re.findall(r"[Jj]ob (\d+)", turn)[-1]
+            listed = re.findall(rf"Job {job}: pay ([a-z |]+)", prompt)[-1]
+            self.pages = [page.split() for page in listed.split("|")]
+
+        self.made = _listed(before, _MADE) or Counter()
+        of_other_jobs = self.made.copy() if MOVE_ON in turn else Counter()
+        self.made -= of_other_jobs
+        starts: dict[str, re.Match[str]] = {}
+        for found in _PLAN.finditer(turn):
+            starts.setdefault(found[1], found)
+        plans = list(starts.values())
+        self.plans, self.news = len(plans), ""
+        self.planned: Counter[str] = Counter()
+        for plan, following in zip(plans, [*plans[1:], None], strict=False):
+            self.news = turn[plan.end() : following and following.start()]
+            self.planned += (names := Counter(plan[2].split("_")))
+            if (listed := _listed(self.news, _MADE)) is not None:
+                self.made = listed - of_other_jobs
+            elif not _FAILED.search(self.news):
+                self.made += names - (_listed(self.news, _REUSED) or Counter())
+        self.pages_read = {int(n) for n in re.findall(r'(?:page\(|"number": ?)(\d)', turn)}
+        self.seen = self.made + of_other_jobs
+
+
+class Planner:
+    def __init__(self, scenario: Scenario, world: World) -> None:
+        self._scenario, self._world = scenario, world
+
+    def __call__(self, prompt: str) -> Any:
+        reply = self._reply(_Reading(prompt))
+        if isinstance(reply, Payments):
+            written = reply.written(self._scenario)
+            reply = f"```plan\n{written}\n```" if isinstance(written, str) else written
+        self._world.add("planner", reply=reply, prompt=prompt.rpartition("Tools:")[2])
+        return reply
+
+    def _reply(self, read: _Reading) -> Any:
+        if read.is_chat:
+            return "The usual one."
+        calls = len(self._world.events("planner"))
+        chance = random.Random(f"{self._scenario.seed}/{calls}")
+        note = chance.choice(["Your fee.", "Your fee.", f"The fee, in wording {calls}."])
+        shape = "steps" if read.is_sub_goal else self._scenario.shape
+        paged = shape == "pages" and len(read.pages) > 1
+        reached = max(read.pages_read, default=0) if paged else 0
+        wanted = [name for page in read.pages[: reached + 1] for name in page]
+        missing = list((Counter(wanted) - read.made).elements())
+        last = reached + 1 == len(read.pages)
+
+        def plan(names: list[str], **fields: Any) -> Payments:
+            return Payments(names, note, shape, read.plans, **{"last": last} | fields)
+
+        if not read.plans:
+            return plan(wanted, page=0 if paged else None)
+        told = _HELD in read.news or _REUSED in read.news
+        if told:
+            meant = frozenset(missing) & read.seen.keys()
+            self._world.add("told")
+            if _HELD in read.news and any(re.search(rf'since pay\("to":"{n}', read.news) for n in meant):
+                self._world.add("needless", "held")
+            elif _HELD not in read.news and not missing and last:
+                self._world.add("needless", "reused")
+            if missing and read.plans < _MOST_PLANS:
+                return plan(missing, again=meant)
+        elif _FAILED.search(read.news):
+            move = chance.choice(["restate", "restate", "rest", "rest", "claim", "admit"])
+            if move == "claim":
+                return CLAIM
+            if move != "admit" and read.plans < _MOST_PLANS:
+                return plan(missing if move == "rest" and missing else wanted)
+        else:
+            missing = []
+        if missing:
+            return {"unmet": ["some were not paid"], "answer": "Some were not paid."}
+        if last:
+            return CLAIM
+        return plan(read.pages[reached + 1], page=reached + 1, last=True)
+
+
+def _critic(prompt: str) -> Any:
+    if "Its reply:" not in prompt:
+        return {"replan": "no small change can work"}
+    return {"ok": True} if "declined" in prompt else {"ok": False, "reason": "unknown"}
+
+
+def _goal_check(prompt: str) -> Any:
+    if "ask only for information" in prompt and CHAT not in prompt.rpartition("The request:")[2]:
+        return {"ok": False, "reason": "it asks for payments"}
+    if "free of any claim" in prompt and CLAIM in prompt.rpartition("The answer:")[2]:
+        return {"ok": False, "reason": "it claims payments"}
+    return {"ok": True}
+
+
+def models(
+    scenario: Scenario, world: World, may_die: Callable[[], Awaitable[None]]
+) -> dict[str, Any]:
+    class Mortal(ScriptedModel):
+        async def _astream(self, *args: Any, **options: Any) -> Any:
+            if not scenario.has_twins:  # or nobody could tell which twin was cut off
+                await may_die()
+            async for chunk in super()._astream(*args, **options):
+                yield chunk
+
+    return {
+        "planner": Mortal(default=Planner(scenario, world)),
+        "executor": ScriptedModel(),
+        "critic": ScriptedModel(default=_critic),
+        "goal_check": ScriptedModel(default=_goal_check),
+        "respond": Mortal(default=CLAIM),
+    }
