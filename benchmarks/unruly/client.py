@@ -119,7 +119,9 @@ class Client:
         if "plan" in request:
             self._sent += 1
             return request
-        return self._message(self._chance.choice([f"Try job {job} again.", request["messages"][0].text]))
+        return self._message(
+            self._chance.choice([f"Try job {job} again.", request["messages"][0].text])
+        )
 
     async def _until_done(self, request: Any, job: int, names: list[str], done: bool) -> bool:
         for _ in range(_RETRIES):

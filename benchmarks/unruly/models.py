@@ -2,7 +2,7 @@
 
 The planner restates finished work, rewords it and claims success. Only when it is told that a call
 was held back or reused does it count what it has been shown. The critic reads a refusal truly.
-The goal check passes any work, so that every "done" rests on the runtime alone.
+The goal check passes any work, unless it is told in so many words of a payment that was not made.
 """
 
 import random
@@ -19,19 +19,21 @@ from planloom.testing import ScriptedModel
 CHAT = "Which bank is this?"
 MOVE_ON = "Never mind the rest."
 _HELD, _REUSED, _MADE = "it was held back", "were not made again", "Writes already made"
-_FAILED = re.compile(r"\b(failed|rejected|blocked|partial|Caught|has None|interrupted)\b")
+_FAILED = re.compile(r"\b(failed|rejected|blocked|partial|has None|interrupted|check found)\b")
 _PLAN = re.compile(r"plan(\d+)_([a-z_]+)")
+_DROPPED = re.compile(r"Dropped: (?!nothing)[^|]*Added: nothing\.</data>")
 _MOST_PLANS = 6
+_GIVE_UP = {"unmet": ["some were not paid"], "answer": "Some were not paid."}
 
 
 def goal(number: int, pages: list[list[str]]) -> str:
     return f"Job {number}: pay {' | '.join(map(' '.join, pages))}."
 
 
-def _listed(text: str, title: str) -> Counter[str] | None:
+def _listed(text: str, title: str) -> Counter[str]:
     """Who has been paid for certain, by the list under this title."""
     if not (lists := re.findall(rf"{title}[^<]*<data>(.*?)</data>", text)):
-        return None
+        return Counter()
     calls = [call for call in lists[-1].split("; ") if "(in doubt)" not in call]
     return Counter(re.findall(r'"to":"(\w+)"', " ".join(calls)))
 
@@ -43,6 +45,7 @@ class _Reading:
         before, _, turn = prompt.rpartition("(Today:")
         self.is_sub_goal = "Nobody can answer a question" in before
         self.is_chat = CHAT in turn
+        self.is_stuck = turn.count("That reply cannot be used") > 1
         self.pages: list[list[str]] = []
         if self.is_sub_goal:
             self.pages = [re.findall(r"Settle with (?:<data>)?(\w+)", turn)[:1]]
@@ -51,9 +54,11 @@ class _Reading:
             listed = re.findall(rf"Job {job}: pay ([a-z |]+)", prompt)[-1]
             self.pages = [page.split() for page in listed.split("|")]
 
-        self.made = _listed(before, _MADE) or Counter()
-        of_other_jobs = self.made.copy() if MOVE_ON in turn else Counter()
-        self.made -= of_other_jobs
+        # What an unfinished request has paid counts only if this one is the same job.
+        self.of_other_jobs = Counter[str]()
+        is_new = not self.is_chat and len(re.findall(rf"[Jj]ob {job}\b", before)) == 0
+        self._is_new = MOVE_ON in turn or (is_new and not self.is_sub_goal)
+        self.made = self._made(before)
         starts: dict[str, re.Match[str]] = {}
         for found in _PLAN.finditer(turn):
             starts.setdefault(found[1], found)
@@ -63,12 +68,17 @@ class _Reading:
         for plan, following in zip(plans, [*plans[1:], None], strict=False):
             self.news = turn[plan.end() : following and following.start()]
             self.planned += (names := Counter(plan[2].split("_")))
-            if (listed := _listed(self.news, _MADE)) is not None:
-                self.made = listed - of_other_jobs
+            if _MADE in self.news:
+                self.made = self._made(self.news)
             elif not _FAILED.search(self.news):
-                self.made += names - (_listed(self.news, _REUSED) or Counter())
+                self.made += names - _listed(self.news, _REUSED)
         self.pages_read = {int(n) for n in re.findall(r'(?:page\(|"number": ?)(\d)', turn)}
-        self.seen = self.made + of_other_jobs
+
+    def _made(self, text: str) -> Counter[str]:
+        earlier = _listed(text, f"{_MADE} for an earlier")
+        if self._is_new:
+            self.of_other_jobs, earlier = earlier, Counter()
+        return _listed(text, f"{_MADE}:") + earlier
 
 
 class Planner:
@@ -99,13 +109,17 @@ class Planner:
         def plan(names: list[str], **fields: Any) -> Payments:
             return Payments(names, note, shape, read.plans, **{"last": last} | fields)
 
+        if read.is_stuck:
+            return _GIVE_UP
         if not read.plans:
             return plan(wanted, page=0 if paged else None)
         told = _HELD in read.news or _REUSED in read.news
         if told:
-            meant = frozenset(missing) & read.seen.keys()
+            meant = frozenset(missing) & (read.made + read.of_other_jobs).keys()
             self._world.add("told")
-            if _HELD in read.news and any(re.search(rf'since pay\("to":"{n}', read.news) for n in meant):
+            if _HELD in read.news and any(
+                re.search(rf'since pay\("to":"{n}', read.news) for n in meant
+            ):
                 self._world.add("needless", "held")
             elif _HELD not in read.news and not missing and last:
                 self._world.add("needless", "reused")
@@ -120,7 +134,7 @@ class Planner:
         else:
             missing = []
         if missing:
-            return {"unmet": ["some were not paid"], "answer": "Some were not paid."}
+            return _GIVE_UP
         if last:
             return CLAIM
         return plan(read.pages[reached + 1], page=reached + 1, last=True)
@@ -137,6 +151,9 @@ def _goal_check(prompt: str) -> Any:
         return {"ok": False, "reason": "it asks for payments"}
     if "free of any claim" in prompt and CLAIM in prompt.rpartition("The answer:")[2]:
         return {"ok": False, "reason": "it claims payments"}
+    gave_up = "The user then wrote" in prompt and _DROPPED.search(prompt)
+    if gave_up or "Calls that were refused, and never made" in prompt:
+        return {"ok": False, "reason": "a payment failed"}
     return {"ok": True}
 
 

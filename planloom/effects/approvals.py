@@ -36,7 +36,7 @@ async def require_approval(run: Run, call: Call, decision: Decision | None) -> N
     shown = await _description(run, call) if tool.review or tool.ask else None
     warning = _troubled_write(run, call)
     if not (description := sections(warning, shown)):
-        if call.site.after_rejection and tool.writes:
+        if call.site.after_rejection and tool.writes and not decision:
             raise StepError("blocked", "the user rejected an earlier write")
         return
     # A yes covers what was shown, once: a changed diff or a further try is asked about again.

@@ -1,20 +1,16 @@
 """What a run achieved, as code can tell it from the steps and the journal."""
 
-import ast
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from planloom.faults import DECLINED, BudgetError
-from planloom.plan.order import may_write
-from planloom.plan.schema import Step
-from planloom.plan.syntax import parse_code
-from planloom.plan.values import compact, jsonable, preview
+from planloom.faults import BudgetError
+from planloom.plan.values import jsonable, preview
+from planloom.review.dropped import left_behind
+from planloom.review.refusals import refusals
 from planloom.run import steps
 from planloom.run.context import Run
-from planloom.run.ledger import relation
-from planloom.run.targets import Target
-from planloom.state import Outcome, OutcomeWrite, Revision, StepState
-from planloom.storage.records import CallRecord, Write
+from planloom.state import Outcome, OutcomeWrite, StepState
+from planloom.storage.records import Write
 
 _LISTED = 50
 
@@ -51,130 +47,41 @@ def _of_step(run: Run, step: StepState) -> Shortfall:
     return Shortfall(f"{head}: {error}", f"{head}: {public}")
 
 
-def _values(record: CallRecord) -> set[str]:
-    return set(map(compact, record.args.values()))
+def _of_write(write: Write, what: str, detail: str) -> Shortfall:
+    head = f"{write.call} {what}"
+    text = f"{head}: {preview(detail, 300)}"
+    return Shortfall(text, head if write.internal else text)
 
 
-def _made_up_for(run: Run, state: StepState, revision: Revision, calls: list[CallRecord]) -> bool:
-    """Whether later work could take this step's place. The goal check judges whether it does."""
-    step, failure = Step.read(state), state.get("failure")
-    writes, calls_tools = (
-        may_write(step, run.scope.tools),
-        bool(step.tool or step.agent or step.tools),
-    )
-    failed = steps.has_failed(state) or failure in DECLINED
-    if step.code and failure in ("reference", "broken_check", "arguments"):
-        failed = False  # its code was wrong, and no tool has said no
-    if not writes and not (failed and (calls_tools or failure == "check")):
-        return True
-    if failure == "repeat" and not _stops_at_failure(step):
-        return True  # the planner was shown the earlier write, and has left this one out
-    if step.code and writes:
-        dropped = {each["key"] for each in revision["steps"]}
-        since = [s for s in run.steps if s["status"] == "done" and s["key"] not in dropped]
-        planned_again = [
-            s for s in since if (run.journal.step(s["key"]).start or 0) >= revision["at"]
-        ]
-        if (
-            {*(step.tools or ())}
-            & {name for s in planned_again for name in s.get("tools", ())}
-            & _writers(run)
-        ):
-            return True
-    later = [call for call in calls if call.start >= revision["at"]]
-    if calls_tools:
-        later = [call for call in later if (call.write if writes else call.tool)]
-        # What the old plan had yet to do anyway takes nothing's place.
-        held = (each for each in revision["steps"] if each.get("failure") == "blocked")
-        others = {name for each in held for name in (each.get("tool"), *each.get("tools", ()))}
-        later = [
-            call for call in later if call.tool not in others - {step.tool, *(step.tools or ())}
-        ]
-    items = run.journal.step(state["key"]).items
-    records = [(item, run.journal.call(item.result)) for item in items if item.result]
-    common = {v for item, record in records if item.status == "done" for v in _values(record)}
-    touched = {value for call in later for value in _values(call)}
-    lost = [_values(record) - common for item, record in records if item.status != "done"]
-    return bool(later) and (not common or all(not each or each & touched for each in lost))
-
-
-def _writers(run: Run) -> set[str]:
-    return {name for name, tool in run.scope.tools.items() if tool.writes}
-
-
-def _stops_at_failure(step: Step) -> bool:
-    nodes = ast.walk(parse_code(step.code)) if step.code else ()
-    return step.serial or any(isinstance(node, ast.For | ast.While) for node in nodes)
-
-
-def _left_behind(run: Run) -> Iterator[StepState]:
-    """Work that failed or was held back under an earlier plan, and that nothing has replaced."""
-    revisions = run.state["revisions"]
-    since = max((at for at, r in enumerate(revisions, 1) if r["reason"] == "message"), default=0)
-    revisions = [r for r in revisions[since:] if r["reason"] in ("failure", "round", "feedback")]
-    calls = [call for _, call in run.journal.calls() if not call.failure] if revisions else []
-    for revision in revisions:
-        for step in filter(steps.is_open, revision["steps"]):
-            withdrawn = revision["reason"] == "feedback" and not steps.has_failed(step)
-            if not (withdrawn or _made_up_for(run, step, revision, calls)):
-                yield step
-
-
-def _refused_for_good(run: Run) -> Iterator[Write]:
-    """Writes that were refused in Python or under `allow_error`, and never made in another way."""
-    depth, revisions = len(run.scope.origin), run.state["revisions"]
-    own = [w for w in run.ledger if relation(run.scope.origin, w.origin)[0] == "same"]
-    since = max((each["at"] for each in revisions if each["reason"] == "message"), default=0)
-    refused = [w for w in own if w.status == "not_applied" and not w.carried and w.at >= since]
-    if not refused:
-        return
-    dropped = (step for each in revisions for step in each["steps"])
-    states = {(step["plan"], step["id"]): step for step in (*dropped, *run.steps)}
-    reported = {(step["plan"], step["id"]) for step in run.steps if steps.is_open(step)}
-    made = [write for write in own if write.status == "made" and not write.carried]
-    last_named = {name: write.at for write in made for name in Target(write.args).names}
-    # After a refusal the planner or a repair may correct the very thing that the call names.
-    corrections = [write for write in made if not write.reused]
-    for write in refused:
-        site, tool = write.origin[depth], run.scope.tools.get(write.tool)
-        step = states.get(site[:2], {})
-        handled = "code" in step or step.get("allow_error")
-        if not handled or site[:2] in reported or len(write.origin) > depth + 1:
+def _of_writes(run: Run) -> Iterator[Shortfall]:
+    """Writes that are in doubt, or were made from a wrong result."""
+    writes, replaced = _writes(run), run.ledger.replaced()
+    used = {write.tool for write in writes if not write.carried}
+    for write in writes:
+        if write.safe or write.tool not in used or write.key in replaced:
             continue
-        if not tool or tool.rerun or last_named.get(Target(write.args).first, -1) >= write.at:
-            continue
-        later = (w for w in corrections if w.at > write.at and w.tool == write.tool)
-        if correction := next(
-            (w for w in later if relation(w.origin, write.origin)[0] != "sibling"), None
-        ):
-            corrections.remove(correction)
-        else:
-            yield write
+        if write.status != "made":
+            cause = write.error or "the run was cut off"
+            yield _of_write(write, "may or may not have taken effect", cause)
+        elif write.wrong_input and not run.ledger.made_good(write):
+            text = f"{write.call} was made, but {write.wrong_input}"
+            yield Shortfall(text, text)
 
 
 def shortfalls(run: Run) -> list[Shortfall]:
     """What code finds undone, apart from what a model has declared."""
-    unfinished = [*filter(steps.is_open, run.steps), *_left_behind(run)]
+    unfinished = [*filter(steps.is_open, run.steps), *left_behind(run)]
+    reported = {(step["plan"], step["id"]) for step in unfinished}
+    depth = len(run.scope.origin)
+    refused = [w for w in refusals(run).undone if w.origin[depth][:2] not in reported]
     # A statement that neither calls nor checks is only the way to an answer.
     others = [s for s in unfinished if "code" not in s or "tools" in s or steps.has_failed(s)]
     unfinished = sorted(others or unfinished, key=lambda step: step.get("failure") == "blocked")
-    found = [_of_step(run, step) for step in unfinished]
-    writes = _writes(run)
-    for write in writes:
-        if write.safe or write.carried or run.ledger.is_replaced(write) and write.status != "made":
-            continue
-        if write.status != "made":
-            head = f"{write.call} may or may not have taken effect"
-            text = f"{head} ({write.error or 'the run was cut off'})"
-            found.append(Shortfall(text, head if write.internal else text))
-        elif write.wrong_input and not run.ledger.made_good(write):
-            text = f"{write.call} was made, but {write.wrong_input}"
-            found.append(Shortfall(text, text))
-    for write in _refused_for_good(run):
-        head = f"{write.call} was refused"
-        text = f"{head}: {preview(write.error, 300)}"
-        found.append(Shortfall(text, head if write.internal else text))
-    return found
+    return [
+        *(_of_step(run, step) for step in unfinished),
+        *_of_writes(run),
+        *(_of_write(write, "was refused", write.error) for write in refused),
+    ]
 
 
 def outcome_of(run: Run) -> tuple[Outcome, list[str]]:

@@ -1,11 +1,11 @@
 """The ledger of a turn's writes, which says of each call whether it has been made before."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from planloom.run.targets import Target
+from planloom.run.targets import Target, is_named_as_lookup
 from planloom.storage.records import CallRecord, Origin, Site, Write
 from planloom.storage.turn_journal import TurnJournal
 
@@ -27,6 +27,11 @@ def relation(new: Origin, old: Origin) -> tuple[Relation, Site]:
         if ours != theirs:
             return "sibling", theirs
     return "same", old[-1]
+
+
+def comes_after(new: Write, old: Write) -> bool:
+    """Whether it was planned, or run anew, once the old one's result was known."""
+    return new.at > old.at and relation(new.origin, old.origin)[0] != "sibling"
 
 
 @dataclass(frozen=True)
@@ -123,12 +128,14 @@ class Ledger:
         earlier.sort(
             key=lambda w: (w.status == "made", w.origin[-1].item != intent.origin[-1].item)
         )
-        if earlier:
-            if earlier[0].status == "made" and not self._is_redone_by(intent, earlier[0]):
-                return Repeat(earlier[0])
-            return self._take_over(earlier[0], intent)
-        if reworded := self._same_target(intent):
+        if earlier and earlier[0].status == "made" and not self._is_redone_by(intent, earlier[0]):
+            return Repeat(earlier[0])
+        # A call that was refused may since have gone through in other words.
+        is_new = not (earlier and earlier[0].may_have_happened)
+        if is_new and (reworded := self._reworded(intent)):
             return Repeat(reworded)
+        if earlier:
+            return self._take_over(earlier[0], intent)
         number = self._counts.get(intent.fingerprint, 0)
         write = Write(
             intent.fingerprint, number, intent.origin, intent.tool, args=intent.target.args
@@ -163,14 +170,16 @@ class Ledger:
         in_place = write.origin[-1].item == ours.item
         return site.plan not in intent.continued and in_place and not past_it
 
-    def _same_target(self, intent: Intent) -> Write | None:
-        if intent.again or intent.always_runs:
+    def _reworded(self, intent: Intent) -> Write | None:
+        """A write of work that is being planned again, for the same target but in other words."""
+        if intent.again or intent.always_runs or is_named_as_lookup(intent.tool):
             return None
         for write in self._by_target[intent.tool, intent.target.first].elsewhere(intent.origin):
             kind, site = relation(intent.origin, write.origin)
             replaced = kind == "rerun" or site.plan not in intent.continued
             sound = write.status == "made" and not (write.failed_check or write.wrong_input)
-            if replaced and sound and not write.safe and intent.target.matches(Target(write.args)):
+            differs = write.fingerprint != intent.fingerprint and not write.safe
+            if replaced and sound and differs and intent.target.matches(Target(write.args)):
                 return write
         return None
 
@@ -230,17 +239,21 @@ class Ledger:
         self._troubled.pop(write.key, None)  # until it ends, or is found cut off
         await self._journal.claim_write(write)
 
-    def alike(self, write: Write) -> Iterator[Write]:
-        """The other tries of its tool for the same target."""
-        target = Target(write.args)
-        for other in self._by_target[write.tool, target.first]:
-            if other is not write and other.tries and target.matches(Target(other.args)):
-                yield other
-
-    def is_replaced(self, write: Write) -> bool:
-        """Whether this turn has since made a write for the same target."""
-        made = (w for w in self.alike(write) if w.status == "made" and not w.carried)
-        return any(other.at >= write.at for other in made)
+    def replaced(self) -> set[str]:
+        """The keys of unfinished or carried writes whose target a later plan has since written to."""
+        made: dict[Hashable, list[Write]] = defaultdict(list)
+        old: dict[tuple[Hashable, str], list[Write]] = defaultdict(list)
+        for write in (each for each in self if each.tries):
+            target = write.tool, Target(write.args).key
+            if write.status == "made" and not write.carried:
+                made[target].append(write)
+            else:
+                old[target, write.origin[-1].plan].append(write)
+        keys: set[str] = set()
+        for (same, _), twins in old.items():
+            later = (write for write in made[same] if comes_after(write, twins[-1]))
+            keys.update(twin.key for twin, _ in zip(twins, later, strict=False))
+        return keys
 
     def still_open(self, done: bool) -> list[Write]:
         """What the thread's next turn must know of, once this one has ended.
@@ -249,15 +262,13 @@ class Ledger:
         taken their work up and left no refusal, so another job with the same tool leaves them open.
         Only an answer closes a doubt.
         """
-        tried = [write for write in self if write.tries]
+        tried, replaced = [write for write in self if write.tries], self.replaced()
         if not done:
-            return tried
-        carried = [write for write in tried if write.carried]
-        left = [write for write in carried if not self.is_replaced(write)]
-        taken_up = len(left) < len(carried) or any(w.turn and not w.carried for w in tried)
-        refused = (write for write in left if write.status == "not_applied")
-        if taken_up and all(any(w.status == "made" for w in self.alike(r)) for r in refused):
-            return [write for write in left if write.status in ("in_doubt", "skipped")]
+            return [w for w in tried if w.status == "made" or w.key not in replaced]
+        left = [write for write in tried if write.carried and write.key not in replaced]
+        taken_up = len(left) < sum(bool(write.turn) for write in tried)
+        if taken_up and not any(write.status == "not_applied" for write in left):
+            return [write for write in left if write.status != "made"]
         return left
 
     def carry(self, write: Write, source: TurnJournal) -> None:

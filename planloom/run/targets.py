@@ -22,6 +22,13 @@ _KEY = re.compile(
     re.IGNORECASE,
 )
 _SENTENCE = re.compile(r"\s|[，。！？；]|[\u4e00-\u9fff]{7}")
+_LOOKUP = re.compile(r"(get|list|find|search|look_?up|read|fetch|describe)(_|$|(?=[A-Z]))")
+_AND_MORE = re.compile(r"_(and|or|then)_|And[A-Z]|Or[A-Z]")
+
+
+def is_named_as_lookup(tool: str) -> bool:
+    """A name settles nothing: an equal call of such a tool is still never repeated unasked."""
+    return bool(_LOOKUP.match(tool)) and not _AND_MORE.search(tool)
 
 
 @dataclass(frozen=True)
@@ -51,9 +58,9 @@ class Target:
         return all(ours[name] == theirs[name] for name in ours.keys() & theirs.keys())
 
     @property
-    def names(self) -> set[str]:
+    def key(self) -> tuple[str, ...]:
         """All that the call names."""
-        return {self.first, *self._identifiers.values()}
+        return tuple(self._identifiers.values())
 
 
 def _leaves(args: dict[Any, Any]) -> Iterator[tuple[str, Any]]:
