@@ -209,19 +209,23 @@ class Client:
                 twin = self._scenario.names.count(name) > 1
                 happened = not owed[name] or (twin and self._unsure()[name])
                 replies.append("happened" if happened else "again")
-                if happened and self._unsure()[name]:
-                    self._world.add("confirmed", name)
             elif "as well?" in call["description"]:
-                replies.append("approve" if owed[name] else "reject")
+                same = f'pay("to":"{name}"' in call["description"]
+                twin = self._scenario.names.count(name) > 1
+                needed = owed[name] and not (same and twin and self._unsure()[name])
+                can_say = "`happened`" in call["description"]
+                replies.append("approve" if needed else "happened" if can_say else "reject")
             else:
                 replies.append("yes")
+            if replies[-1] == "happened" and self._unsure()[name]:
+                self._world.add("confirmed", name)
             owed -= Counter([name] * (replies[-1] in ("again", "approve")))
         self._world.add("asked", pause["kind"], calls=pause["action_requests"], replies=replies)
         if set(replies) == {"yes"}:
             self.counts["approvals"] += 1
             return "yes"
         self.counts["doubts"] += 1
-        return [{"type": _DECISIONS.get(reply, reply)} for reply in replies]
+        return replies
 
     def harm(self) -> Counter[str]:
         effects = self._world.count("effect")
@@ -230,6 +234,3 @@ class Client:
             repeated=(effects - self._intended).total(),
             dropped=self._owed.total(),
         )
-
-
-_DECISIONS = {"happened": "respond", "again": "approve", "yes": "approve"}

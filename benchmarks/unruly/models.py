@@ -47,27 +47,27 @@ class _Reading:
         self.is_chat = CHAT in turn
         self.is_stuck = turn.count("That reply cannot be used") > 1
         self.pages: list[list[str]] = []
+        job = ["", *re.findall(r"[Jj]ob (\d+)", turn)][-1]
         if self.is_sub_goal:
             self.pages = [re.findall(r"Settle with (?:<data>)?(\w+)", turn)[:1]]
         elif not self.is_chat:
-            job = re.findall(r"[Jj]ob (\d+)", turn)[-1]
             listed = re.findall(rf"Job {job}: pay ([a-z |]+)", prompt)[-1]
             self.pages = [page.split() for page in listed.split("|")]
 
         # What an unfinished request has paid counts only if this one is the same job.
         self.of_other_jobs = Counter[str]()
-        is_new = not self.is_chat and len(re.findall(rf"[Jj]ob {job}\b", before)) == 0
-        self._is_new = MOVE_ON in turn or (is_new and not self.is_sub_goal)
+        self._is_new = MOVE_ON in turn or not (self.is_sub_goal or f"Job {job}:" in before)
         self.made = self._made(before)
         starts: dict[str, re.Match[str]] = {}
         for found in _PLAN.finditer(turn):
             starts.setdefault(found[1], found)
         plans = list(starts.values())
-        self.plans, self.news = len(plans), ""
-        self.planned: Counter[str] = Counter()
+        self.plans, self.news = max((int(each[1]) + 1 for each in plans), default=0), ""
         for plan, following in zip(plans, [*plans[1:], None], strict=False):
-            self.news = turn[plan.end() : following and following.start()]
-            self.planned += (names := Counter(plan[2].split("_")))
+            news = turn[plan.end() : following and following.start()]
+            if re.match(r"[^<]*That reply cannot be used", news):
+                continue
+            self.news, names = news, Counter(plan[2].split("_"))
             if _MADE in self.news:
                 self.made = self._made(self.news)
             elif not _FAILED.search(self.news):

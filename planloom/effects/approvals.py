@@ -13,9 +13,10 @@ from planloom.concurrency import in_thread
 from planloom.effects.calls import Call, WaitingError, tool_runtime
 from planloom.faults import StepError
 from planloom.llm.prompting import sections
-from planloom.plan.values import compact, fingerprint, plain, shorten_args
+from planloom.plan.values import compact, fingerprint, plain
 from planloom.run.context import Run
 from planloom.run.ledger import relation
+from planloom.run.targets import Target
 from planloom.run.turns import GIVEN
 from planloom.storage.records import Decision, Write
 
@@ -34,7 +35,16 @@ async def require_approval(run: Run, call: Call, decision: Decision | None) -> N
     if not decision and call.fingerprint in run.refusals:
         raise _rejection(run.refusals[call.fingerprint])
     shown = await _description(run, call) if tool.review or tool.ask else None
-    warning = _troubled_write(run, call)
+    allowed = [*((tool.review or {}).get("allowed_decisions") or ["approve", "edit", "reject"])]
+    warning = None
+    if not (tool.safe or tool.rerun):
+        if doubt := _doubt_in_other_words(run, call):
+            allowed = list(dict.fromkeys([*allowed, "respond"]))
+            warning = (
+                f"{doubt.call} may already have taken effect. Make this call as well? "
+                f"If it did, answer `happened` (respond).{_hint(tool)}"
+            )
+        warning = warning or _troubled_write(run, call)
     if not (description := sections(warning, shown)):
         if call.site.after_rejection and tool.writes and not decision:
             raise StepError("blocked", "the user rejected an earlier write")
@@ -45,8 +55,7 @@ async def require_approval(run: Run, call: Call, decision: Decision | None) -> N
     if decision and decision.type == "edit" and decision.basis:
         basis["shown"] = decision.basis["shown"]  # the person wrote these arguments
     if not (decision and decision.basis == basis):
-        allowed = (tool.review or {}).get("allowed_decisions") or ["approve", "edit", "reject"]
-        question = call.question(call.id, "approval", description, list(allowed))
+        question = call.question(call.id, "approval", description, allowed)
         raise WaitingError(replace(question, basis=basis))
 
 
@@ -69,18 +78,32 @@ async def _description(run: Run, call: Call) -> str | None:
         raise StepError("error", failure.message, internal=not failure.public) from error
 
 
+def _doubt_in_other_words(run: Run, call: Call) -> Write | None:
+    """An earlier write for the same target that may or may not have taken effect."""
+    target = Target.of(call.args, call.tool.parameters)
+    doubts = (w for w in run.ledger.troubled(call.site.origin) if w.status != "made")
+    same = (w for w in doubts if w.tool == call.tool.name and Target(w.args).key == target.key)
+    return next(same, None)
+
+
+def doubt_closed_by(run: Run, call: Call) -> Write | None:
+    """A person says that the call has happened, and so has the write that it rewords."""
+    if write := _doubt_in_other_words(run, call):
+        run.ledger.confirm(write, call.site.origin, call.key)
+    return write
+
+
 def _troubled_write(run: Run, call: Call) -> str | None:
     """A warning, if the call could take the place of a write that is in doubt or proved wrong."""
-    if call.tool.safe or call.tool.rerun:
-        return None
-    origin, values = call.site.origin, list(shorten_args(call.args).values())
+    origin, names = call.site.origin, {*Target.of(call.args, call.tool.parameters).key}
     for earlier in run.ledger.troubled(origin):
         if getattr(run.agent.tools.get(earlier.tool), "rerun", False):
             continue
         same_plan = relation(origin, earlier.origin)[0] != "other_plan"
         # A call in a later plan could take its place if it is about the same thing.
-        alike = any(value in values for value in earlier.args.values())
-        alike |= earlier.tool == call.tool.name and not (earlier.carried and earlier.args)
+        theirs = Target(earlier.args).key
+        alike = not names.isdisjoint(theirs)
+        alike |= earlier.tool == call.tool.name and not (earlier.carried and theirs)
         if earlier.status != "made":
             about = "may already have taken effect"
         elif same_plan or not call.site.again:

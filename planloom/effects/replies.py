@@ -15,6 +15,7 @@ _WORDS = {
     "|同意|批准|是|是的|好|好的|可以|确认|确定",
     "reject": "no|n|false|reject|rejected|deny|reject all|拒绝|不同意|否|不|不要|不行",
     "stop": "stop|cancel|abort|quit|停止|取消|终止",
+    "respond": "happened|it happened|已发生",
 }
 _DOUBT_WORDS = {
     "approve": "again|run again|run it again|retry|rerun|重试|重新执行|再试一次",
@@ -60,7 +61,8 @@ def _decision(value: Any, in_doubt: bool) -> Decision:
         raise UnclearError(f"{str(value)[:80]} is not a decision")
     if kind == "respond":
         result = _from_json(given.get("result", given.get("message")))
-        empty = in_doubt and isinstance(result, str) and (not result or _word(result, True) == kind)
+        blank = in_doubt and result == ""
+        empty = blank or (isinstance(result, str) and _word(result, in_doubt) == kind)
         return Decision("respond", result=None if empty else result)
     if kind == "edit":
         action = given.get("edited_action", given)

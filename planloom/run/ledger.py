@@ -34,6 +34,10 @@ def comes_after(new: Write, old: Write) -> bool:
     return new.at > old.at and relation(new.origin, old.origin)[0] != "sibling"
 
 
+def _target(write: Write) -> Hashable:
+    return write.tool, Target(write.args).key
+
+
 @dataclass(frozen=True)
 class Intent:
     """A call that may write, as the ledger sees it."""
@@ -207,16 +211,24 @@ class Ledger:
             index.add(write)
         return write
 
-    def _take_over(self, write: Write, intent: Intent) -> Write:
+    def _move(self, write: Write, origin: Origin) -> Write:
         for index in self._indexes(write):
             index.remove(write)
+        write.origin, write.wrong_input, write.carried = origin, "", False
+        return self._add(write)
+
+    def _take_over(self, write: Write, intent: Intent) -> Write:
         write.reused |= write.status == "made"
         # A fork asks for its other branch's writes as a matter of course.
         kind, site = relation(origin := intent.origin, write.origin)
         seen = write.carried or site.plan in intent.branch or len(origin) > 1
         write.replanned = write.reused and kind == "other_plan" and seen
-        write.origin, write.wrong_input, write.carried = origin, "", False
-        return self._add(write)
+        return self._move(write, origin)
+
+    def confirm(self, write: Write, origin: Origin, result: str) -> None:
+        """Settle a write in doubt as made, and as this call's own."""
+        self._move(write, origin)
+        write.status, write.result, write.error = "made", result, ""
 
     def _track(self, write: Write) -> None:
         unsure = write.status in ("in_doubt", "skipped")
@@ -224,6 +236,11 @@ class Ledger:
             self._troubled[write.key] = write
         else:
             self._troubled.pop(write.key, None)
+        if write.status == "made":  # a person has let it take the place of these
+            doubts = (w for w in self._troubled.values() if w.status != "made")
+            for doubt in [w for w in doubts if comes_after(write, w)]:
+                if _target(doubt) == _target(write):
+                    del self._troubled[doubt.key]
         if write.tries and not write.reused:
             self._first_step.setdefault((write.origin[-1].plan, write.tool), write.origin[-1].step)
             self._latest = max(self._latest or write, write, key=lambda each: each.at)
@@ -244,7 +261,7 @@ class Ledger:
         made: dict[Hashable, list[Write]] = defaultdict(list)
         old: dict[tuple[Hashable, str], list[Write]] = defaultdict(list)
         for write in (each for each in self if each.tries):
-            target = write.tool, Target(write.args).key
+            target = _target(write)
             if write.status == "made" and not write.carried:
                 made[target].append(write)
             else:

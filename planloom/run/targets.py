@@ -4,12 +4,12 @@ A match only holds a call back for the plan's author to look at, so it errs towa
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from planloom.plan.values import as_text
+from planloom.plan.values import as_text, shorten_args
 
 _WORDING = re.compile(
     r"body|text|message$|msg|subject|content|note|description|comment|title|summary|reason|memo"
@@ -35,6 +35,10 @@ def is_named_as_lookup(tool: str) -> bool:
 class Target:
     args: dict[str, Any]
     """In the order of the tool's parameters."""
+
+    @classmethod
+    def of(cls, args: dict[str, Any], parameters: Iterable[str]) -> "Target":
+        return cls(shorten_args({name: args[name] for name in parameters if name in args} | args))
 
     @cached_property
     def _identifiers(self) -> dict[str, str]:
