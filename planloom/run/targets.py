@@ -4,12 +4,12 @@ A match only holds a call back for the plan's author to look at, so it errs towa
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from planloom.plan.values import as_text
+from planloom.plan.values import as_text, shorten_args
 
 _WORDING = re.compile(
     r"body|text|message$|msg|subject|content|note|description|comment|title|summary|reason|memo"
@@ -22,12 +22,23 @@ _KEY = re.compile(
     re.IGNORECASE,
 )
 _SENTENCE = re.compile(r"\s|[，。！？；]|[\u4e00-\u9fff]{7}")
+_LOOKUP = re.compile(r"(get|list|find|search|look_?up|read|fetch|describe)(_|$|(?=[A-Z]))")
+_AND_MORE = re.compile(r"_(and|or|then)_|And[A-Z]|Or[A-Z]")
+
+
+def is_named_as_lookup(tool: str) -> bool:
+    """A name settles nothing: an equal call of such a tool is still never repeated unasked."""
+    return bool(_LOOKUP.match(tool)) and not _AND_MORE.search(tool)
 
 
 @dataclass(frozen=True)
 class Target:
     args: dict[str, Any]
     """In the order of the tool's parameters."""
+
+    @classmethod
+    def of(cls, args: dict[str, Any], parameters: Iterable[str]) -> "Target":
+        return cls(shorten_args({name: args[name] for name in parameters if name in args} | args))
 
     @cached_property
     def _identifiers(self) -> dict[str, str]:
@@ -51,9 +62,9 @@ class Target:
         return all(ours[name] == theirs[name] for name in ours.keys() & theirs.keys())
 
     @property
-    def names(self) -> set[str]:
+    def key(self) -> tuple[str, ...]:
         """All that the call names."""
-        return {self.first, *self._identifiers.values()}
+        return tuple(self._identifiers.values())
 
 
 def _leaves(args: dict[Any, Any]) -> Iterator[tuple[str, Any]]:
