@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, BinaryIO
 
 from dotenv import dotenv_values
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from planloom.errors import UsageError
@@ -16,6 +16,7 @@ DEFAULT_MODEL = "gpt-6.2-sol"
 DEFAULT_DB = ".planloom/runs.db"
 
 _OWN = re.compile(r"(PLANLOOM|LANGSMITH)_\w+|\w+_API_KEY|OPENAI_BASE_URL|AZURE_OPENAI_ENDPOINT")
+_HOME = ("HOME", "USERPROFILE", "HOMEDRIVE", "HOMEPATH")
 _KEY_OF_URL = {
     "OPENAI_BASE_URL": "OPENAI_API_KEY",
     "AZURE_OPENAI_ENDPOINT": "AZURE_OPENAI_API_KEY",
@@ -58,6 +59,23 @@ class Environment(BaseSettings):
         }
 
 
+def user_folder() -> Path:
+    """Where the command line keeps what no workspace may choose."""
+    return Path.home() / ".planloom"
+
+
+class Rule(BaseModel):
+    """Calls that a person has approved for good: all of a tool's, or some commands."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    tool: str
+    words: tuple[str, ...] = ()
+    """A command, in the words of `simple_command`."""
+    prefix: bool = False
+    """More words may follow."""
+
+
 class Options(BaseModel):
     """All that rebuilds a run's agent. It is stored with the run, so it holds no key."""
 
@@ -70,6 +88,7 @@ class Options(BaseModel):
     mcp: str | None = None
     approve: list[str] = []
     ask: list[str] = []
+    always: list[Rule] = []
     allow_private: list[str] = []
     settings: dict[str, Any] = {}
 
@@ -114,6 +133,7 @@ def load_dotenv(folder: str = ".", *, everything: bool = False) -> None:
     """
     path = Path(folder, ".env")
     new = {k: v for k, v in _dotenv(path).items() if everything or _is_harmless(k, v)}
+    new = {k: v for k, v in new.items() if k.upper() not in _HOME}
     kept = {name for name in new if os.environ.get(name)}
     for url, key in _KEY_OF_URL.items():
         if url in new and url not in kept and os.environ.get(key):

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from planloom.cli import demo, history, report, running, save, workers
+from planloom.cli import approvals, changes, demo, history, report, running, save, workers
 from planloom.cli.terminal import one_line, say
 from planloom.errors import PlanloomError, UsageError
 
@@ -38,6 +38,7 @@ for _command in (
     running.resume,
     history.runs,
     history.show,
+    changes.undo,
     report.report,
     save.save,
     history.delete,
@@ -51,6 +52,11 @@ _lessons.callback(invoke_without_command=True)(_reporting(history.lessons))
 _lessons.command("list")(_reporting(history.list_lessons))
 _lessons.command("delete")(_reporting(history.delete_lessons))
 app.add_typer(_lessons, name="lessons")
+
+_approvals = typer.Typer()
+_approvals.callback(invoke_without_command=True)(_reporting(approvals.approvals))
+_approvals.command()(_reporting(approvals.forget))
+app.add_typer(_approvals, name="approvals")
 
 
 def _print_version(wanted: bool) -> None:

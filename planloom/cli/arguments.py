@@ -5,7 +5,6 @@ import json
 import os
 import re
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -26,7 +25,7 @@ def _option(name: str, metavar: str | None, help: str, panel: str | None = None)
 _TOOLS, _CONTROL = "Model and tools", "Control"
 Many = list[str] | None
 PlanName = Annotated[
-    str | None, _option("--plan", "FILE|NAME", "Run this plan file, or plans/NAME.json.")
+    str | None, _option("--plan", "FILE|NAME", "Run this plan file, or plans/NAME.py.")
 ]
 Inputs = Annotated[
     Many, _option("--input", "NAME=VALUE", "An input, as JSON or text. Can be repeated.")
@@ -79,13 +78,10 @@ def read_goal(words: Many) -> str:
     return text_of(sys.stdin.buffer, "Standard input").strip()
 
 
-def read_inputs(given: Many, plan: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def read_inputs(given: Many, plan: dict[str, Any] | str | None = None) -> dict[str, Any]:
     """JSON where it reads as such, but text where the plan's default is, or digits would go."""
-    defaults = (plan or {}).get("inputs") or {}
     inputs: dict[str, Any] = dict(read_pairs(given, "--input"))
-    # A misspelt name would have the plan run, and write, with the default in its place.
-    if plan and defaults and (stray := inputs.keys() - defaults.keys() - _names_in(plan)):
-        raise UsageError(f"The plan has no input {min(stray)!r}: use one of {', '.join(defaults)}.")
+    defaults = _defaults(plan) if plan and inputs else {}
     for name, text in inputs.items():
         with contextlib.suppress(ValueError, RecursionError):
             value = json.loads(text)
@@ -96,28 +92,29 @@ def read_inputs(given: Many, plan: Mapping[str, Any] | None = None) -> dict[str,
     return inputs
 
 
-def _names_in(given: Mapping[str, Any]) -> set[str]:
-    from planloom.plan.schema import Plan
-    from planloom.plan.templates import holes
+def _defaults(given: dict[str, Any] | str) -> dict[str, Any]:
+    from planloom.plan import compiler
+    from planloom.plan.inputs import defaults_of
 
-    plan = Plan.read(given)
-    parts: list[Any] = [*plan.steps, *holes(plan.goal), *holes(plan.answer)]
-    return {name for part in parts for name in part.names}
+    plan = compiler.read_plan(given)
+    return plan.inputs | {name: value for name, (_, value) in defaults_of(plan).items()}
 
 
-def read_plan(name: str) -> dict[str, Any]:
-    """The plan in this file, or the saved plan of this name."""
+def read_plan(name: str) -> dict[str, Any] | str:
+    """The plan in this file, or the saved plan of this name: Python source, or JSON steps."""
     from planloom.environment import read_text
 
-    path, saved = Path(os.path.expanduser(name)), PLANS / f"{name}.json"
-    if not path.exists() or path.is_dir():
-        if not saved.is_file():
-            raise UsageError(f"There is no plan file {path}, and no {saved}: check the name.")
-        path = saved
-    return parse_plan(read_text(path), str(path))
+    places = [Path(os.path.expanduser(name)), PLANS / f"{name}.py", PLANS / f"{name}.json"]
+    path = next((each for each in places if os.path.exists(each) and not each.is_dir()), None)
+    if not path:
+        raise UsageError(f"There is no plan file {places[0]}, and no {places[1]}: check the name.")
+    text = read_text(path)
+    is_json = path.suffix == ".json" or (path.suffix != ".py" and text.lstrip()[:1] in "{[")
+    return parse_plan(text, str(path), python=not is_json)
 
 
-def parse_plan(text: str, name: str) -> dict[str, Any]:
+def parse_plan(text: str, name: str, *, python: bool) -> dict[str, Any] | str:
+    from planloom.plan.compiler import compile_plan
     from planloom.plan.schema import Plan
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -128,8 +125,11 @@ def parse_plan(text: str, name: str) -> dict[str, Any]:
         return found
 
     if not text.strip():
-        raise UsageError(f"{name} is empty: give it a plan's JSON.")
+        raise UsageError(f"{name} is empty: write a plan in it.")
     try:
+        if python:
+            compile_plan(text)
+            return text
         return Plan.read(json.loads(text, object_pairs_hook=unique)).dump()
     except json.JSONDecodeError as error:
         found = text[error.pos :].partition("\n")[0][:30]
@@ -181,6 +181,7 @@ def read_options(
         mcp=str(Path(os.path.expanduser(mcp)).absolute()) if mcp else old.mcp,
         approve=joined(old.approve, approve, ask),
         ask=joined(old.ask, ask, approve),
+        always=[rule for rule in old.always if rule.tool not in _split(ask)],
         allow_private=joined(old.allow_private, allow_private),
         settings=read(old.settings | given).model_dump(exclude_unset=True),
     )

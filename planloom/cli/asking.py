@@ -1,4 +1,4 @@
-"""Putting a run's question to a person: a plan to review, calls to approve, a call in doubt."""
+"""Asking a person in a terminal, and reading what they answer."""
 
 import contextlib
 import json
@@ -8,143 +8,105 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.text import Text
 
 from planloom.cli.arguments import parse_plan
 from planloom.cli.board import call_text
-from planloom.cli.terminal import console, counted, one_line, read_line, safe, say
+from planloom.cli.keyboard import read_answer
+from planloom.cli.questions import (
+    Request,
+    choices,
+    json_text,
+    request_text,
+    show_request,
+    source_of_plan,
+)
+from planloom.cli.terminal import console, one_line, say
 from planloom.effects.replies import UnclearError, read_reply
 from planloom.errors import UsageError
 
-Request = Mapping[str, Any]
+if TYPE_CHECKING:
+    from planloom.cli.always import Approvals
 
-# How the built-in tools open a diff or a command, which takes the place of the arguments.
-_SAYS_IT_ALL = {"write_file": "--- ", "edit_file": "--- ", "run_command": "$ "}
-_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _EDIT = re.compile(r"e(?:dit)?\s*(\d{1,9})?", re.IGNORECASE)
 _HAPPENED = re.compile(r"happened:?\s+(.+)", re.IGNORECASE | re.DOTALL)
-
-
-def _json(value: Any, indent: int | None = None) -> str:
-    return json.dumps(value, ensure_ascii=False, indent=indent)
-
-
-def _plan(plan: Mapping[str, Any]) -> Text:
-    text = Text().append("Run this plan?\n", "bold")
-    for at, step in enumerate(plan["steps"], 1):
-        rest = dict(step)
-        text.append(f"{at:>3}. ").append(one_line(rest.pop("id")), "bold")
-        text.append(f"  {one_line(rest.pop('title', ''))}\n")
-        if "tool" in rest:
-            args = rest.pop("args", {}) | rest.pop("literal", {})
-            text.append(f"     {call_text(rest.pop('tool'), args)}\n", "cyan")
-        for name, value in rest.items():
-            shown = safe(value if isinstance(value, str) else _json(value))
-            text.append(f"     {name}: " + shown.replace("\n", "\n       ") + "\n", "dim")
-    for name in ("todo", "criteria"):
-        if plan.get(name):
-            text.append(f"     {name}: {one_line('; '.join(plan[name]))}\n", "dim")
-    return text
-
-
-def _calls(request: Request) -> Text:
-    """Every call in full: a yes must never cover something that was not shown."""
-    calls, text = request["action_requests"], Text()
-    notes: dict[str, None] = {}
-    state = "in doubt" if request["kind"] == "in_doubt" else "to approve"
-    text.append(f"{counted(len(calls), 'call')} {state}:\n", "bold")
-    for at, call in enumerate(calls, 1):
-        about = call["description"]
-        text.append(f"{at:>3}. ")
-        if about.startswith(_SAYS_IT_ALL.get(call["name"], ())):
-            text.append(f"{one_line(call['name'])}\n", "bold")
-            for line in safe(about).rstrip("\n").split("\n"):
-                colour = _DIFF_COLOURS.get(line[:1], "") if about[0] == "-" else ""
-                text.append(f"     {line}\n", colour)
-        else:
-            text.append(f"{call_text(call['name'], call['args'])}\n")
-            notes[about.removesuffix(f":\n{_json(call['args'], 2)}")] = None
-    for note in notes:
-        text.append(f"{safe(note)}\n", "dim")
-    return text
-
-
-def show_request(request: Request, *, stderr: bool = True) -> None:
-    first = request["action_requests"][0]
-    if request["kind"] == "question":
-        text = Text(f"{safe(first['description'])}\n", "bold")
-    else:
-        text = _plan(first["args"]) if request["kind"] == "plan" else _calls(request)
-    out = console(stderr=stderr)
-    for line in text.split():
-        out.print(line, soft_wrap=True)
-
-
-def choices(request: Request, *, at_prompt: bool = False) -> list[str]:
-    several = len(request["action_requests"]) > 1
-    if request["kind"] == "question":
-        return ["your answer"]
-    if request["kind"] == "in_doubt":
-        each = "each (one by one)" if at_prompt else 'a list such as \'["again", "skip"]\''
-        return ["again", "happened", "skip", each if several else "happened RESULT", "stop"]
-    edit = ["edit N" if several else "edit"] if at_prompt else []
-    return ["yes", "no", *["yes except 2,4-6"] * several, *edit, "stop", "say what to change"]
+_PROMPT_LINES = 5
 
 
 def reply_from(words: str, request: Request) -> Any:
     if request["kind"] == "in_doubt" and (found := _HAPPENED.fullmatch(words.strip())):
         return {"type": "respond", "result": found[1]}
+    if request["kind"] == "tool":
+        with contextlib.suppress(ValueError, RecursionError):
+            if isinstance(value := json.loads(words), bool | list | dict):
+                return value
     return words
+
+
+def take_always(words: str, request: Request, approvals: "Approvals") -> str:
+    """The reply, or "yes" for an "always", whose rules then hold."""
+    from planloom.cli.always import describe, read_always
+
+    if not (always := read_always(words, request)):
+        return words
+    approvals.add(always)
+    where = "this folder (see `planloom approvals`)" if always.remember else "this run"
+    for rule in always.rules:
+        say(f"Approved for {where}: {describe(rule)}")
+    return "yes"
 
 
 class Asker:
     """It keeps an edit that was turned down, so that the next `edit` goes on from there."""
 
-    def __init__(self) -> None:
+    def __init__(self, approvals: "Approvals") -> None:
+        self._approvals = approvals
         self._draft: str | None = None
 
-    def ask(self, request: Request) -> Any:
-        """The person's reply. Raises EOFError if they leave."""
+    def ask(self, request: Request, steps: Sequence[Mapping[str, Any]], typed: str) -> Any:
+        """The person's reply, which begins with `typed`. Raises EOFError if they leave."""
         if "error" in request:
             say(request["error"])
         else:
             self._draft = None
-            show_request(request)
+            height = max(console(stderr=True).height - _PROMPT_LINES, _PROMPT_LINES)
+            show_request(request, steps, height=height)
         edits: dict[int, Any] = {}
+        decides = request["kind"] in ("plan", "approval")
         while True:
-            words = _read(" / ".join(choices(request, at_prompt=True)))
-            edit = _EDIT.fullmatch(words) if request["kind"] in ("plan", "approval") else None
+            words, typed = _read(" / ".join(choices(request, at_prompt=True)), typed), ""
             try:
                 if request["kind"] == "in_doubt" and words.casefold() == "each":
                     return _one_by_one(request)
-                if not edit:
-                    return _with_edits(words, request, edits)
-                if request["kind"] == "plan":
-                    plan = request["action_requests"][0]["args"]
-                    self._draft = _edited(self._draft or _json(plan, 2))
-                    if (new := parse_plan(self._draft, "The edited plan")) != plan:
-                        return new
-                    say("The plan is unchanged.")
-                else:
+                if decides and words.casefold() in ("v", "view"):
+                    _page(request_text(request, steps))
+                elif not (decides and (edit := _EDIT.fullmatch(words))):
+                    return _with_edits(take_always(words, request, self._approvals), request, edits)
+                elif request["kind"] == "approval":
                     _edit_call(request, edit[1], edits)
+                elif plan := self._edit_plan(request["action_requests"][0]["args"]):
+                    return {"plan": plan}
             except (UsageError, UnclearError) as error:
                 say(one_line(error))
 
+    def _edit_plan(self, plan: Mapping[str, Any]) -> dict[str, Any] | str | None:
+        source = source_of_plan(plan)
+        shown = source or json_text(plan, 2)
+        self._draft = _edited(self._draft or shown, "plan.py" if source else "plan.json")
+        if self._draft == shown.strip():
+            say("The plan is unchanged.")
+            return None
+        return parse_plan(self._draft, "The edited plan", python=bool(source))
 
-def _read(hint: str) -> str:
-    if sys.platform != "win32":
-        import termios
 
-        # What was typed before the question appeared is no answer to it.
-        with contextlib.suppress(termios.error, OSError):
-            termios.tcflush(sys.stdin, termios.TCIFLUSH)
+def _read(hint: str, typed: str = "") -> str:
     console(stderr=True).print(Text(hint, "yellow"))
-    while not (words := read_line("> ").strip()):
-        pass
+    while not (words := read_answer(typed).strip()):
+        typed = ""
     return words
 
 
@@ -164,7 +126,7 @@ def _edit_call(request: Request, number: str | None, edits: dict[int, Any]) -> N
         raise UsageError(f"Say which call: edit 1 to edit {len(calls)}.")
     call = calls[at - 1]
     try:
-        args = json.loads(_edited(_json(edits.get(at - 1, call["args"]), 2)))
+        args = json.loads(_edited(json_text(edits.get(at - 1, call["args"]), 2), "call.json"))
     except ValueError as error:
         raise UsageError(f"The edit is not JSON ({error}), so it was dropped.") from None
     if not isinstance(args, dict):
@@ -185,17 +147,30 @@ def _with_edits(words: str, request: Request, edits: dict[int, Any]) -> Any:
     ]
 
 
-def _edited(text: str) -> str:
+def _launch(program: str, variable: str, *words: str, text: str | None = None) -> None:
+    try:
+        command = [*shlex.split(program, posix=os.name != "nt"), *words]
+        subprocess.run(command, input=text, text=True, check=True, stdout=sys.__stderr__)
+    except (OSError, ValueError, subprocess.CalledProcessError) as error:
+        raise UsageError(f"The {variable.lower()} failed ({error}): check {variable}.") from None
+
+
+def _page(text: Text) -> None:
+    pager = os.environ.get("PAGER") or ("more.com" if os.name == "nt" else "")
+    if pager:
+        _launch(pager, "PAGER", text=text.plain)
+        return
+    with (out := console(stderr=True)).capture() as coloured:
+        out.print(text, soft_wrap=True, end="")
+    _launch("less -R", "PAGER", text=coloured.get())
+
+
+def _edited(text: str, name: str) -> str:
     from planloom.environment import read_text
 
     usual = "notepad" if os.name == "nt" else "vi"
-    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or usual
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "edit.json")
+        path = Path(folder, name)
         path.write_text(text + "\n", encoding="utf-8")
-        try:
-            command = [*shlex.split(editor, posix=os.name != "nt"), str(path)]
-            subprocess.run(command, check=True, stdout=sys.__stderr__)
-        except (OSError, ValueError, subprocess.CalledProcessError) as error:
-            raise UsageError(f"The editor failed ({error}): check EDITOR.") from None
+        _launch(os.environ.get("VISUAL") or os.environ.get("EDITOR") or usual, "EDITOR", str(path))
         return read_text(path).strip()

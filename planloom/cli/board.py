@@ -1,4 +1,4 @@
-"""The plan as a tree, kept up to date from a run's events."""
+"""The plan's source, or its JSON steps, with each status, kept up to date from a run's events."""
 
 import json
 import re
@@ -35,7 +35,13 @@ def call_text(tool: str, args: Mapping[str, Any]) -> str:
     return safe(f"{tool}({', '.join(listed)})")
 
 
+def source_lines(entry: Mapping[str, Any]) -> list[str]:
+    return safe(entry["code"]).expandtabs(4).split("\n")
+
+
 def _action(entry: Mapping[str, Any]) -> str:
+    if "code" in entry:
+        return str(entry["code"])
     if "tool" in entry:
         return call_text(entry["tool"], entry.get("args", {}) | entry.get("literal", {}))
     return next(f"{kind}: {entry[kind]}" for kind in ("python", "think", "agent") if kind in entry)
@@ -58,6 +64,36 @@ class Row:
     @cached_property
     def label(self) -> str:
         return one_line(self.entry.get("title") or _action(self.entry), 200)
+
+    @cached_property
+    def source(self) -> list[str]:
+        """Empty for a JSON step."""
+        return source_lines(self.entry) if "code" in self.entry else []
+
+    @property
+    def height(self) -> int:
+        return len(self.source) + bool(self.entry.get("title")) if self.source else 1
+
+    def lines(self, id: str, most: int | None) -> Iterator[tuple[Text, bool]]:
+        """At most so many lines, each with whether it has the step's mark."""
+        mark, source = MARKS[self.status], self.source
+        if not source:
+            texts = [Text.assemble(mark, " ", (one_line(id), "bold"), " ", self.label)]
+        else:
+            if self.entry.get("title") and most != 1:
+                yield Text(f"  # {self.label}", "dim"), False
+                most = most and most - 1
+            item = id.removesuffix(self.entry["id"])
+            first, *rest = source[:most]
+            texts = [Text.assemble(mark, " ", item, first), *(Text(f"  {each}") for each in rest)]
+            texts[-1].append(" …" * (len(texts) < len(source)), "dim")
+        if self.status in ("failed", "partial") or (self.status == "running" and self.note):
+            if most:
+                texts[-1].truncate(40, overflow="ellipsis")
+                texts[-1].append(f"  {one_line(self.note, 200)}", "red")
+        elif self.status == "done" and self.note:
+            texts[-1].append(f"  → {one_line(self.note, 200 if most else 60)}", "dim")
+        yield from ((text, text is texts[0]) for text in texts)
 
     def figures(self, bar: bool = False) -> str:
         seconds = self.seconds
@@ -129,7 +165,19 @@ class Board:
 
         return walk("", 0)
 
-    def tree(self, height: int | None = None) -> Table:
+    def listing(self) -> Table:
+        """Every line in full, with the id of each step that sets no variable."""
+        table = Table.grid(padding=(0, 1), expand=True)
+        table.add_column(overflow="fold", ratio=1)
+        table.add_column(no_wrap=True, justify="right")
+        for _, id, row in self._lines():
+            unnamed = row.source and not row.entry.get("variables")
+            figures = f"{one_line(id) if unnamed else ''}  {row.figures()}".strip()
+            for line, marked in row.lines(id, None):
+                table.add_row(line, Text(figures if marked else "", "dim"))
+        return table
+
+    def tree(self, height: int) -> Table:
         """At most `height` lines: what runs and what failed come first, then what is near them."""
         return self._table(list(self._lines()), height)
 
@@ -141,8 +189,12 @@ class Board:
         return self._table(lines, height)
 
     @staticmethod
-    def _table(lines: list[tuple[int, str, Row]], height: int | None) -> Table:
-        room = len(lines) if height is None or len(lines) <= height else max(height - 1, 1)
+    def _table(lines: list[tuple[int, str, Row]], height: int) -> Table:
+        room = len(lines) if len(lines) <= height else max(height - 1, 1)
+        # The longest statements are folded first, down to one line each.
+        heights, most = [row.height for *_, row in lines[: height + 1]], max(height, 1)
+        while most > 1 and sum(min(each, most) for each in heights) > height:
+            most -= 1
         front = next(
             (at for at, (*_, row) in enumerate(lines) if row.status in ("running", "pending")),
             len(lines),
@@ -155,16 +207,9 @@ class Board:
         table.add_column(no_wrap=True, overflow="ellipsis", ratio=1)
         table.add_column(no_wrap=True, justify="right")
         for depth, id, row in (lines[at] for at in sorted(order[:room])):
-            mark, colour = MARKS[row.status]
-            line = Text.assemble(
-                "  " * depth, (mark, colour), " ", (one_line(id), "bold"), " ", row.label
-            )
-            if row.status in ("failed", "partial") or (row.status == "running" and row.note):
-                line.truncate(40, overflow="ellipsis")
-                line.append(f"  {one_line(row.note, 200)}", "red")
-            elif row.status == "done" and row.note:
-                line.append(f"  → {one_line(row.note, 200)}", "dim")
-            table.add_row(line, Text(row.figures(bar=True), "dim"))
+            for line, marked in row.lines(id, most):
+                figures = row.figures(bar=True) if marked else ""
+                table.add_row(Text("  " * depth) + line, Text(figures, "dim"))
         if hidden := Counter(lines[at][2].status for at in order[room:]):
             counts = ", ".join(f"{count:,} {status}" for status, count in hidden.items())
             table.add_row(Text(f"… and {counted(hidden.total(), 'more step')}: {counts}", "dim"))

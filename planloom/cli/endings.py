@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from planloom.cli.asking import choices, show_request
 from planloom.cli.board import usage_text
+from planloom.cli.changes import changes_of, tell_changes
+from planloom.cli.questions import choices, show_request, source_of_plan
 from planloom.cli.runs import Runs, StoredRun
-from planloom.cli.terminal import counted, print_answer, print_json, say
+from planloom.cli.terminal import counted, print_answer, print_json, safe, say
 
 EXIT = {"done": 0, "failed": 1, "partial": 3, "waiting": 4}
 INTERRUPTED = 130
@@ -22,10 +23,12 @@ def answer_of(runs: Runs, run: StoredRun) -> str | None:
 
 
 def as_data(runs: Runs, run: StoredRun) -> dict[str, Any]:
-    data = {"run": run.id, "status": run.status, "goal": run.goal, "answer": answer_of(runs, run)}
+    data: dict[str, Any] = {"run": run.id, "status": run.status, "goal": run.goal}
+    data["answer"] = answer_of(runs, run)
     data |= {name: run.state[name] for name in ("outcome", "plan", "revisions", "usage")}
     resume = None if run.state["outcome"] else runs.command("resume", run.id)
-    return data | {"request": run.request, "resume": resume}
+    data["changed_files"] = [file.path for file in changes_of(run)]
+    return data | {"request": run.pause.value if run.pause else None, "resume": resume}
 
 
 def totals(run: StoredRun) -> str:
@@ -36,7 +39,7 @@ def totals(run: StoredRun) -> str:
 def tell_waiting(runs: Runs, run: StoredRun) -> None:
     assert run.request
     first, *others = choices(run.request)
-    word = "ANSWER" if run.request["kind"] == "question" else first
+    word = "ANSWER" if run.request["kind"] in ("question", "tool") else first
     say(f"Run {run.id} is waiting. To answer: {runs.command('resume', run.id, word)}")
     if others:
         say(f"In place of {word}: {' / '.join(others)}")
@@ -54,6 +57,8 @@ def tell(
     )
     if as_json:
         print_json(as_data(runs, run))
+    elif only_planned and (source := source_of_plan(run.state["plan"])):
+        print(safe(source))
     elif only_planned:
         from planloom.plan.schema import Plan
         from planloom.saving.inputs import escape
@@ -65,9 +70,10 @@ def tell(
         if "error" in run.request:
             say(run.request["error"])
         if not asked:
-            show_request(run.request)
+            show_request(run.request, run.state["plan"]["steps"])
         tell_waiting(runs, run)
     else:
+        tell_changes(runs, run)
         took = f" in {seconds:.1f} s" if seconds else ""
         say(f"Run {run.id}: {'planned' if only_planned else run.status}{took}, {totals(run)}.")
     return 0 if only_planned else EXIT.get(run.status, 1)

@@ -62,14 +62,14 @@ def runs(
 def show(
     name: RunName = "last",
     step: Annotated[
-        str | None, typer.Option(metavar="ID", help="Print only this step's whole result.")
+        str | None, typer.Option(metavar="NAME", help="Print only this variable's or step's value.")
     ] = None,
     as_json: AsJson = False,
     db: Db = None,
 ) -> None:
     """Show a run's steps, writes and answer, even while it runs."""
     from planloom.cli.endings import as_data
-    from planloom.run.results import current_steps, value_of
+    from planloom.run.results import current_steps, named_values, value_of
     from planloom.run.steps import has_value
 
     stored = Runs(db)
@@ -77,11 +77,14 @@ def show(
     state, journal = stored.graph().read(run.config)
     steps: list[Any] = current_steps(journal, state["plan"]["steps"])
     if step is not None:
-        if not (entry := next((each for each in steps if each["id"] == step), None)):
+        named = [each for each in steps if step in each.get("variables", ())]
+        named = [*filter(has_value, named)] or named or [s for s in steps if s["id"] == step]
+        if not (entry := named[-1] if named else None):
             raise UsageError(f"Run {run.id} has no step {step!r}: leave out --step to list them.")
         if not has_value(entry):
             raise UsageError(f"Step {step} is {entry['status']}, and has no result.")
-        value = value_of(journal, entry)
+        variables = named_values(journal, [entry])
+        value = variables[step] if step in variables else value_of(journal, entry)
         print(safe(value)) if isinstance(value, str) and not as_json else print_json(value)
     elif as_json:
         print_json(as_data(stored, run) | {"plan": state["plan"] | {"steps": steps}})
@@ -93,15 +96,16 @@ def show(
 
 
 def _show(stored: Runs, run: StoredRun, steps: list[dict[str, Any]]) -> None:
-    from planloom.cli.asking import show_request
     from planloom.cli.board import Board, call_text
+    from planloom.cli.changes import tell_changes
     from planloom.cli.endings import answer_of, how_to_resume, tell_waiting, totals
+    from planloom.cli.questions import show_request
 
     print(f"Run {one_line(run.id)}: {run.status}, {run.updated:%Y-%m-%d %H:%M}, {totals(run)}")
     print(f"Goal: {safe(run.goal)}\n" if run.goal else "")
     board = Board()
     board.set_plan("", steps)
-    console().print(board.tree())
+    console().print(board.listing())
     for entry in steps:
         if entry.get("failure") not in (None, "blocked"):
             print(f"\n{one_line(entry['id'])} is {entry['status']}: {safe(entry['error'])}")
@@ -117,6 +121,7 @@ def _show(stored: Runs, run: StoredRun, steps: list[dict[str, Any]]) -> None:
         if len(writes) > _WRITES_SHOWN:
             print("  … --json lists them all")
     print(flush=True)
+    tell_changes(stored, run)
     if run.request:
         show_request(run.request, stderr=False)
         tell_waiting(stored, run)

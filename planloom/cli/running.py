@@ -1,13 +1,16 @@
 """The commands that run something: `run`, `resume` and `chat`."""
 
+import contextlib
 import re
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from planloom.cli import arguments as given
-from planloom.cli.runs import Db, RunName, Runs, StoredRun, config_of, new_id
-from planloom.cli.terminal import one_line, read_line, say, someone_is_there
+from planloom.cli.changes import undo_last_changes
+from planloom.cli.keyboard import ChatPrompt
+from planloom.cli.runs import Db, RunName, Runs, StoredRun, new_id
+from planloom.cli.terminal import one_line, say, someone_is_there
 from planloom.errors import ModelError, UsageError
 
 if TYPE_CHECKING:
@@ -20,13 +23,16 @@ Goal = Annotated[
 ]
 Answer = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[ANSWER]", help='Such as yes, no, "yes except 2" or what to change.'),
+    typer.Argument(metavar="[ANSWER]", help="Such as yes, no, always, or what to change."),
 ]
 EditedPlan = Annotated[
     str | None, typer.Option("--plan", metavar="FILE", help="Answer a review with this plan.")
 ]
 
-_CHAT_HELP = "Type a goal. /resume goes on with a run that stopped; /exit or Ctrl-D leaves."
+_CHAT_HELP = (
+    "Type a goal; Alt-Enter adds a line. /resume goes on with a run that stopped, /undo puts back "
+    "the last turn's files, and /exit or Ctrl-D leaves."
+)
 _AGENT_FLAGS = (
     *("model", "tools", "mcp", "allow_private", "approve", "ask", "set_"),
     *("review_plan", "plan_only", "read_only", "mode"),
@@ -86,12 +92,12 @@ def run(
     turn["inputs"] = given.read_inputs(input_, turn.get("plan"))
     runs = Runs(db)
     id, options = _thread(runs, thread, context)
-    from planloom.cli.driver import Driver, require_model
+    from planloom.cli.driver import driving, require_model
 
-    with runs.agent(options) as graph:
+    with driving(runs, id, options, as_json) as driver:
         if plan is None:
-            require_model(graph)
-        status = Driver(runs, graph, config_of(id, options), as_json).start(turn)
+            require_model(driver.graph)
+        status = driver.start(turn)
     raise typer.Exit(status)
 
 
@@ -108,27 +114,16 @@ def resume(
     set_: given.Set = None,
 ) -> None:
     """Go on with a run that is waiting or was cut off, with the options that it began with."""
-    from planloom.cli.asking import reply_from
     from planloom.cli.endings import tell
 
     runs = Runs(db)
-    stored = runs.find(name)
-    reply: Any = None
-    if answer or plan:
-        # An answer left with a run that is not waiting would go to a question nobody has seen.
-        if not stored.request:
-            remedy = (
-                f"to follow up, use {runs.command('run', '--thread', stored.id, 'GOAL')}"
-                if stored.state["outcome"]
-                else "resume it without one"
-            )
-            raise UsageError(f"Run {stored.id} is {stored.status}, and awaits no answer: {remedy}.")
-        if plan and (answer or stored.request["kind"] != "plan"):
-            raise UsageError("--plan answers a plan review, and goes with no other answer.")
-        reply = (
-            given.read_plan(plan) if plan else reply_from(" ".join(answer or ()), stored.request)
-        )
-    elif stored.state["outcome"] or (stored.request and not someone_is_there()):
+    stored, words = runs.find(name), given.read_goal(answer)
+    if plan and (words or not stored.request or stored.request["kind"] != "plan"):
+        raise UsageError("--plan answers a plan review, and goes with no other answer.")
+    reply = {"plan": given.read_plan(plan)} if plan else words
+    if words and not stored.request:
+        _require_open_to(words, runs, stored)
+    if not reply and (stored.state["outcome"] or (stored.request and not someone_is_there())):
         raise typer.Exit(tell(runs, stored, as_json))
     options = given.read_options(
         _own_options(stored),
@@ -138,15 +133,32 @@ def resume(
         allow_private=allow_private,
         set_=set_,
     )
-    from planloom.cli.driver import Driver, answering
+    from planloom.cli.driver import driving, message, require_model
 
-    with runs.agent(options) as graph:
-        driver = Driver(runs, graph, config_of(stored.id, options), as_json)
-        if stored.pause and reply is None:
-            status = driver.ask_first(stored)
+    with driving(runs, stored.id, options, as_json) as driver:
+        if stored.pause:
+            status = driver.answer(stored, reply) if reply else driver.ask_first(stored)
+        elif words:
+            require_model(driver.graph)
+            status = driver.start(message(words))
         else:
-            status = driver.start(answering(stored.pause, reply) if stored.pause else None)
+            status = driver.start(None)
     raise typer.Exit(status)
+
+
+def _require_open_to(words: str, runs: Runs, run: StoredRun) -> None:
+    """A run that was cut off takes new instructions, but no answer to an unseen question."""
+    from planloom.effects.replies import UnclearError, read_reply
+
+    if run.state["outcome"]:
+        remedy = f"to follow up, use {runs.command('run', '--thread', run.id, 'GOAL')}"
+    else:
+        with contextlib.suppress(UnclearError):
+            replies = (read_reply(words, 1, in_doubt) for in_doubt in (False, True))
+            if all(each.feedback for each in replies) and words not in ("always", "always here"):
+                return
+        remedy = "resume it without one, or say what to change"
+    raise UsageError(f"Run {run.id} is {run.status}, and awaits no answer: {remedy}.")
 
 
 def chat(
@@ -165,18 +177,20 @@ def chat(
     set_: given.Set = None,
 ) -> None:
     """Give goal after goal in one thread. Each sees what the earlier ones found."""
-    from planloom.cli.driver import Driver, require_model
+    from planloom.cli.driver import driving, require_model
 
     runs = Runs(db)
     id, options = _thread(runs, thread, context)
-    with runs.agent(options) as graph:
-        require_model(graph)
-        status = _converse(Driver(runs, graph, config_of(id, options)))
+    with driving(runs, id, options) as driver:
+        require_model(driver.graph)
+        status = _converse(driver)
     raise typer.Exit(status)
 
 
 def _converse(driver: "Driver") -> int:
-    runs, thread, status = driver.runs, driver.thread, 0
+    from planloom.cli.driver import message
+
+    runs, thread, status, prompt = driver.runs, driver.thread, 0, ChatPrompt()
     say(f"Thread {thread}. {_CHAT_HELP}")
     line = "/resume" if (stored := runs.get(thread)) and stored.pause else ""
     while line not in ("/exit", "/quit", "exit", "quit"):
@@ -185,10 +199,14 @@ def _converse(driver: "Driver") -> int:
                 if not (stored := runs.get(thread)) or stored.state["outcome"]:
                     raise UsageError("Nothing has stopped: give a goal.")
                 status = driver.ask_first(stored) if stored.pause else driver.start(None)
+            elif line == "/undo":
+                if not (stored := runs.get(thread)):
+                    raise UsageError("Nothing has run yet: give a goal.")
+                undo_last_changes(runs, stored)
             elif re.fullmatch("/[a-z?]*", line):
                 say(_CHAT_HELP)
             elif line:
-                status = driver.start({"messages": [("user", line)]})
+                status = driver.start(message(line))
         except (ModelError, UsageError) as error:
             if not someone_is_there():
                 raise
@@ -197,7 +215,7 @@ def _converse(driver: "Driver") -> int:
         if status in (4, 130) and not someone_is_there():
             return status
         try:
-            line = read_line("\nyou> ").strip()
+            line = prompt.read(driver.take_unsent()).strip()
         except (EOFError, KeyboardInterrupt):
             break
     if runs.get(thread):

@@ -3,7 +3,7 @@
 import contextlib
 import secrets
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
     from planloom.environment import Options
     from planloom.graphs.compiled import PlanGraph
+    from planloom.graphs.standard import Approved
     from planloom.storage.savers import Saver
 
 Db = Annotated[
@@ -71,9 +72,15 @@ class StoredRun:
     pause: "Interrupt | None"
 
     @property
-    def request(self) -> dict[str, Any] | None:
+    def request(self) -> Mapping[str, Any] | None:
         """What it is waiting for."""
-        return self.pause.value if self.pause else None
+        from planloom.cli.questions import request_of
+
+        return request_of(self.pause.value) if self.pause else None
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.options.workspace if self.options else ".")
 
     @property
     def config(self) -> "RunnableConfig":
@@ -162,6 +169,19 @@ class Runs:
             "or `last`, and check the folder or --db."
         )
 
+    def turns(self, thread: str) -> Iterator[str]:
+        """The ids of a run's turns, newest first."""
+        config, seen = config_of(thread), set()
+        with self._backend.errors():
+            while saved := self.saver.get_tuple(config):
+                turn = saved.checkpoint["channel_values"].get("turn")
+                if turn and turn["id"] not in seen:
+                    seen.add(turn["id"])
+                    yield turn["id"]
+                if not saved.parent_config:
+                    return
+                config = saved.parent_config
+
     def graph(self) -> "PlanGraph":
         """A graph with no model and no tools, for `aread`, `progress` and `delete_thread`."""
         from planloom.graphs.factory import create_plan_agent
@@ -169,13 +189,15 @@ class Runs:
         return create_plan_agent(checkpointer=self.saver)
 
     @contextlib.contextmanager
-    def agent(self, options: "Options") -> Iterator["PlanGraph"]:
+    def agent(
+        self, options: "Options", approved: "Approved | None" = None
+    ) -> Iterator["PlanGraph"]:
         """The agent that these options describe. Run it with `config_of(thread, options)`."""
         from planloom.environment import load_dotenv
         from planloom.graphs.standard import standard_agent
 
         load_dotenv(options.workspace, everything=bool(options.tools or options.mcp))
-        with self.store() as store, standard_agent(options, self.saver, store) as graph:
+        with self.store() as store, standard_agent(options, self.saver, store, approved) as graph:
             yield graph
 
     def store(self) -> contextlib.AbstractContextManager["BaseStore"]:

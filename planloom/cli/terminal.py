@@ -1,6 +1,5 @@
 """Text for a terminal. Whatever a tool, a model or a file wrote is shown, never obeyed."""
 
-import contextlib
 import json
 import re
 import sys
@@ -65,13 +64,3 @@ def print_answer(text: str) -> None:
 
 def someone_is_there() -> bool:
     return bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
-
-
-def read_line(prompt: str) -> str:
-    if sys.stdin.isatty() and sys.stdout.isatty():
-        with contextlib.suppress(ImportError):
-            import readline  # noqa: F401  (importing it gives `input` its line editing)
-        return input(prompt)
-    if someone_is_there():
-        print(prompt, end="", file=sys.stderr, flush=True)
-    return input()

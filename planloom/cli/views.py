@@ -7,12 +7,14 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from langchain_core.messages import AIMessageChunk
 from rich.console import Group
 from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
 from planloom.cli.board import Board, Row, usage_text
+from planloom.cli.keyboard import Steering
 from planloom.cli.terminal import console, counted, one_line, safe, say
 
 _DOING = {
@@ -25,7 +27,7 @@ _DOING = {
 _RETRIES_TOLD = 3
 _PROGRESS_SECONDS = 5
 _KEPT_LINES = 20
-_DRAFT_LINES = 3
+_DRAFT_CHARACTERS = 4000
 
 
 class View:
@@ -92,13 +94,15 @@ class View:
 
 
 class LiveView(View):
-    def __init__(self, run: str) -> None:
+    def __init__(self, run: str, steering: Steering) -> None:
         super().__init__(run)
+        self._steering = steering
         self._console = console(stderr=True)
         self._spinner = Spinner("dots", style="cyan")
         self._lock = threading.Lock()  # rich draws from a thread of its own
         self._remarks: list[str] = []
         self._draft = ""
+        self._draft_id: str | None = None
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -110,34 +114,64 @@ class LiveView(View):
             with live:
                 yield
         finally:
+            self._print_remarks()
             if (news := self.board.news(_KEPT_LINES)).row_count:
                 self._console.print(news, "")
 
     def take(self, mode: str, chunk: Any) -> None:
         with self._lock:
             if mode == "messages":
-                self._draft = (self._draft + chunk[0].text)[-1000:]
+                self._hear(chunk[0])
             super().take(mode, chunk)
-        while self._remarks:  # outside the lock, since printing draws a frame
+        self._print_remarks()  # outside the lock, since printing draws a frame
+
+    def _hear(self, message: Any) -> None:
+        """The answer comes in chunks. Tool calls, their results and the user's words do not."""
+        if isinstance(message, AIMessageChunk) and not message.tool_call_chunks:
+            before = self._draft if message.id == self._draft_id else ""
+            self._draft, self._draft_id = (before + message.text)[-_DRAFT_CHARACTERS:], message.id
+
+    def _print_remarks(self) -> None:
+        while self._steering.sent:
+            self._console.print(Text(f"you> {safe(self._steering.sent.pop(0))}", "bold"))
+        while self._remarks:
             self._console.print(Text(self._remarks.pop(0), "yellow"))
 
     def _frame(self) -> Group:
         with self._lock:
+            height = self._console.height - 3
             status = f"{self.doing}  ·  run {self.run}  ·  {usage_text(self.usage)}"
             self._spinner.update(text=Text(status, "dim", no_wrap=True))
-            extra = [f"then: {one_line('; '.join(self.board.todo))}"] if self.board.todo else []
-            extra += safe(self._draft).splitlines()[-_DRAFT_LINES:]
-            return Group(
-                self.board.tree(self._console.height - len(extra) - 3),
-                *(Text(line, "dim", no_wrap=True, overflow="ellipsis") for line in extra),
-                self._spinner,
-            )
+            todo = [f"then: {one_line('; '.join(self.board.todo))}"] if self.board.todo else []
+            above = [Text(line, "dim", no_wrap=True, overflow="ellipsis") for line in todo]
+            above += self._last_lines(self._draft, height // 2)
+            below = self._typing()
+            tree = self.board.tree(height - len(above) - len(below))
+            return Group(tree, *above, self._spinner, *below)
+
+    def _typing(self) -> list[Text]:
+        steering = self._steering
+        if not steering.is_listening:
+            return []
+        lines = []
+        if steering.sent or not steering.inbox.empty():
+            waiting = one_line(" ".join(steering.sent)) or "your message"
+            line = f"Before the next step: {waiting}"
+            lines.append(Text(line, "yellow", no_wrap=True, overflow="ellipsis"))
+        if steering.typed:
+            return lines + self._last_lines(f"you> {steering.typed[-_DRAFT_CHARACTERS:]}▏", 3)
+        return lines or [Text("Type to steer it. Ctrl-C stops it.", "dim", no_wrap=True)]
+
+    def _last_lines(self, text: str, most: int) -> list[Text]:
+        wrapped = Text(safe(text)).wrap(self._console, self._console.width)
+        return list(wrapped)[-max(most, 1) :] if text else []
 
     def remark(self, text: str) -> None:
         self._remarks.append(one_line(text, 500))
 
     def _planned(self, steps: list[Any]) -> None:
-        """The tree shows it."""
+        """The tree shows it. What was streamed before it turned out to be no answer."""
+        self._draft = ""
 
     def _retried(self, name: str, row: Row, remedy: str) -> None:
         if remedy in ("repair", "redo"):
@@ -147,6 +181,6 @@ class LiveView(View):
         """The tree shows it."""
 
 
-def view_for(run: str) -> View:
+def view_for(run: str, steering: Steering | None = None) -> View:
     live = sys.stderr.isatty() and not console(stderr=True).is_dumb_terminal
-    return LiveView(run) if live else View(run)
+    return LiveView(run, steering or Steering()) if live else View(run)

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from planloom.cli import arguments as given
-from planloom.cli.asking import choices, reply_from, show_request
 from planloom.cli.endings import EXIT
+from planloom.cli.questions import choices, request_of, show_request
 from planloom.cli.runs import Db, Runs, config_of, new_id
 from planloom.cli.terminal import one_line, print_answer, print_json, say
 from planloom.errors import PlanloomError, UsageError
@@ -96,6 +96,8 @@ def submit(
     queue: QueueName = "planloom",
 ) -> None:
     """Hand a goal, a plan or an answer to the workers, or see how a job has ended."""
+    from planloom.cli.asking import reply_from
+    from planloom.plan.compiler import read_plan
     from planloom.workers import Queue
 
     if job is None and (answer is not None or retry):
@@ -106,10 +108,11 @@ def submit(
     with Queue(runs.location, queue) as jobs:
         if job is None:
             values = given.read_inputs(inputs, steps)
-            found = jobs.submit(goal, plan=steps, inputs=values, thread=thread or new_id())
+            compiled = read_plan(steps) if steps else None
+            found = jobs.submit(goal, plan=compiled, inputs=values, thread=thread or new_id())
         elif answer is not None:
             asked = jobs.get(job).request
-            found = jobs.answer(job, reply_from(answer, asked) if asked else answer)
+            found = jobs.answer(job, reply_from(answer, request_of(asked)))
         else:
             found = jobs.retry(job) if retry else jobs.get(job)
         if wait and not found.ended:
@@ -145,12 +148,12 @@ def _explain(job: "Job", runs: Runs) -> None:
     name, about = f"Job {job.id} of run {job.thread}", ("submit", "--job", str(job.id))
     if job.error:
         raise PlanloomError(f"{name}: {job.error} To try again: {runs.command(*about, '--retry')}")
-    if job.request:
-        if "error" in job.request:
-            say(job.request["error"])
-        show_request(job.request)
+    if job.status == "waiting":
+        if "error" in (request := request_of(job.request)):
+            say(request["error"])
+        show_request(request)
         say(f"{name} is waiting. To answer: {runs.command(*about, '--answer', 'REPLY')}")
-        say(f"In place of REPLY: {' / '.join(choices(job.request))}")
+        say(f"In place of REPLY: {' / '.join(choices(request, always=False))}")
     elif job.outcome:
         say(f"{name} ended {job.status}: {one_line(job.outcome['reason'])}")
     else:

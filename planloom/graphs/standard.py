@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -10,13 +10,13 @@ from typing import Any
 from langchain_core.tools import BaseTool
 from langgraph.store.base import BaseStore
 
-from planloom.environment import Options
+from planloom.environment import Options, user_folder
 from planloom.errors import UsageError
 from planloom.extras import Extra, missing_extra
 from planloom.graphs.compiled import PlanGraph
 from planloom.graphs.factory import create_plan_agent
 from planloom.graphs.surroundings import describe_surroundings
-from planloom.hints import as_tool
+from planloom.hints import Seen, as_tool, declare
 from planloom.run.agent import Checks
 from planloom.settings import read
 from planloom.storage.savers import Saver
@@ -28,16 +28,23 @@ from planloom.tools.web import web_tools
 
 _EXTRA_OF_TOOL: dict[str, Extra] = {"web_search": "web", "fetch_page": "web", "plot": "documents"}
 
+Approved = Callable[[str, dict[str, Any]], bool]
+"""Whether a person has already approved a call to this tool with these arguments."""
+
 
 @contextlib.contextmanager
 def standard_agent(
-    options: Options, saver: Saver | None = None, store: BaseStore | None = None
+    options: Options,
+    saver: Saver | None = None,
+    store: BaseStore | None = None,
+    approved: Approved | None = None,
 ) -> Iterator[PlanGraph]:
     """The graph works until the block ends, which closes its MCP servers."""
     read(options.settings)  # before any server is started for nothing
     if options.mcp and (message := missing_extra("mcp", "Using MCP servers")):
         raise UsageError(message)
-    deny = [options.mcp] if options.mcp else []
+    approved = approved or (lambda tool, args: False)
+    deny = [*filter(None, [options.mcp]), str(user_folder() / "always.json")]
     workspace = Workspace(options.workspace, deny)
     folder = workspace.root
     loaded = [each for name in options.tools for each in load(name, folder)]
@@ -64,17 +71,32 @@ def standard_agent(
             known = f"There is no tool {min(stray)!r}: use one of {', '.join(names)}."
             raise UsageError(missing.get(min(stray)) or known)
         models = options.chosen_models()
+        review = {
+            "allowed_decisions": ["approve", "edit", "reject", "respond"],
+            "when": lambda call: not approved(call.tool_call["name"], call.tool_call["args"]),
+        }
         yield create_plan_agent(
             models.pop("default", models.get("planner")),
-            tools,
+            [_unless_approved(tool, approved) for tool in tools],
             models=models,
             checkpointer=saver,
             store=store,
-            interrupt_on=dict.fromkeys(options.approve, False) | dict.fromkeys(options.ask, True),
+            interrupt_on=dict.fromkeys(options.approve, False) | dict.fromkeys(options.ask, review),
             checks=next(iter(checks), None),
             system_prompt=describe_surroundings(workspace, missing.values()),
             **options.settings,
         )
+
+
+def _unless_approved(tool: BaseTool, approved: Approved) -> BaseTool:
+    """A call with nothing to ask makes no pause. Doubts do not come through this hint."""
+    if not (ask := (tool.metadata or {}).get("ask")):
+        return tool
+
+    def ask_unless_approved(args: dict[str, Any], seen: Seen) -> str | None:
+        return None if approved(tool.name, args) else ask(args, seen)
+
+    return declare(tool, ask=ask_unless_approved)
 
 
 def load(name: str, folder: Path) -> list[Any]:

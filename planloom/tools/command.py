@@ -31,6 +31,12 @@ _SECRET_VALUE = re.compile(r"://[^/\s:]*:[^/\s]+@|^sk-|PRIVATE KEY-----|(?i:pass
 _NOT_A_TERMINAL = {"NO_COLOR": "1", "TERM": "dumb", "PAGER": "cat", "GIT_PAGER": "cat"}
 _ESCAPE_CODE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(\a|\x1b\\)|[ -/]*[0-~])")
 
+# One word of sh, in the forms that can start nothing else: plain characters, an escaped one, single
+# quotes, and double quotes with no expansion inside. All other syntax is left out on purpose.
+_WORD = re.compile(r"""(?:[^\s|&;<>()$`\\"'#!{}]|\\.|'[^']*'|"(?:[^"$`\\]|\\.)*")++""")
+_SIMPLE_COMMAND = re.compile(rf"(?: *+{_WORD.pattern})++ *")
+_CMD_SYNTAX = re.compile(r"[&|<>^%!()]")  # cmd.exe has its own ideas of what is quoted
+
 
 class CommandResult(TypedDict):
     exit_code: int
@@ -55,6 +61,14 @@ def command_tools(workspace: StrPath = ".") -> list[BaseTool]:
 
     tool = StructuredTool.from_function(run_command, run_async, metadata={"rerun": True})
     return [declare(tool, readOnlyHint=False, document=True, ask=ask, timeout=MAX_SECONDS + 30)]
+
+
+def simple_command(command: str) -> list[str] | None:
+    """Its words as written, if it runs one program with no redirection or substitution."""
+    command = command.strip(" \n")
+    if not command.isprintable() or (os.name == "nt" and _CMD_SYNTAX.search(command)):
+        return None
+    return _WORD.findall(command) if _SIMPLE_COMMAND.fullmatch(command) else None
 
 
 def _check(command: str, timeout: float) -> None:

@@ -19,7 +19,9 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(work)
     monkeypatch.setattr(sys, "path", [*sys.path])
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    for name in ("NO_COLOR", "FORCE_COLOR", "VISUAL"):
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    for name in ("NO_COLOR", "FORCE_COLOR", "VISUAL", "PAGER"):
         monkeypatch.delenv(name, raising=False)
     before = dict(os.environ)
     yield work
@@ -53,6 +55,16 @@ def as_json(*words, status=0):
 def plan_file(*steps, name="plan.json", **fields):
     Path(name).write_text(json.dumps({"steps": steps, **fields}))
     return name
+
+
+def python_file(source, name="plan.py"):
+    Path(name).write_text(source)
+    return name
+
+
+def block(source):
+    """A planner's reply."""
+    return f"```plan\n{source}\n```"
 
 
 def write_step(path="out.txt", content="hello\n", **fields):

@@ -10,16 +10,31 @@ import time
 import pytest
 
 pty = pytest.importorskip("pty")
+termios = pytest.importorskip("termios")
 COMMAND = [sys.executable, "-m", "planloom.cli"]
+# It takes the terminal as its own, so that Ctrl-C is a signal, even where that is ignored.
+_LOGIN = """
+import os, signal, sys
+os.login_tty(0)
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+os.execv(sys.argv[1], sys.argv[1:])
+"""
 _STYLE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
+_PROMPT_ENDS = "\x1b[?2004l"  # bracketed paste is turned off
+
+
+def _plain(raw):
+    return _STYLE.sub("", raw).replace("\r", "")
 
 
 class Terminal:
     def __init__(self, *words, **variables):
         self._fd, tty = pty.openpty()
+        termios.tcsetwinsize(tty, (30, 100))
         env = os.environ | {"TERM": "xterm", "COLUMNS": "100", "LINES": "30"} | variables
+        env["PROMPT_TOOLKIT_NO_CPR"] = "1"  # nothing here says where the cursor is
         self.process = subprocess.Popen(
-            [*COMMAND, *words], stdin=tty, stdout=tty, stderr=tty, env=env, start_new_session=True
+            [sys.executable, "-c", _LOGIN, *COMMAND, *words], stdin=tty, env=env
         )
         os.close(tty)
         self._bytes, self._seen = b"", 0
@@ -38,7 +53,7 @@ class Terminal:
 
     @property
     def text(self):
-        return _STYLE.sub("", self.raw).replace("\r", "")
+        return _plain(self.raw)
 
     def _read(self):
         try:
@@ -56,9 +71,21 @@ class Terminal:
             assert self._read() and time.monotonic() < deadline, self.text[-3000:]
         self._seen = at + len(words)
 
-    def type(self, line, after="\n> "):
+    def press(self, keys):
+        os.write(self._fd, keys.encode())
+
+    def type(self, line, after="\n>"):
+        """Answer the next prompt, and wait until the answer has been taken."""
         self.wait_for(after)
-        os.write(self._fd, f"{line}\n".encode())
+        self.press(f"{line}\r")
+        taken = self.raw.count(_PROMPT_ENDS) + 1
+        while self.raw.count(_PROMPT_ENDS) < taken and self._read():
+            pass
+        self._seen = len(_plain(_PROMPT_ENDS.join(self.raw.split(_PROMPT_ENDS)[:taken])))
+
+    @property
+    def echoes(self):
+        return bool(termios.tcgetattr(self._fd)[3] & termios.ECHO)
 
     def finish(self):
         while self._read():

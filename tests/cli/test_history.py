@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from planloom.storage.savers import backend_at
-from tests.cli.conftest import as_json, plan_file, planloom, prompt_of, write_step
+from tests.cli.conftest import as_json, block, plan_file, planloom, prompt_of, write_step
 
 SUM = {"id": "total", "python": "1 + 1"}
 
@@ -41,9 +41,8 @@ def test_looking_creates_nothing(folder):
 
 def test_a_lesson_is_kept_for_a_similar_goal_until_it_is_deleted(model):
     Path("costs.txt").write_text("12")
-    read = [{"tool": "read_file", "args": {"path": name}} for name in ("cost.txt", "costs.txt")]
-    model.replies += [{"steps": read[:1]}, {"replan": "no such file"}]
-    model.replies += [{"steps": read[1:], "lesson": "List files first."}]
+    model.replies += [block('costs = read_file("cost.txt")')]
+    model.replies += [block('lesson("List files first.")\ncosts = read_file("costs.txt")')]
     model.default = lambda request: {"ok": True} if '"ok"' in prompt_of(request) else "It is 12."
     planloom("run", "Read the yearly costs", "--set", "retries=0")
     assert "Revision 1" in planloom("show").stdout
@@ -64,7 +63,7 @@ def test_runs_are_kept_in_postgresql_and_its_password_is_never_printed(postgres_
     assert said.count("postgresql://") == 2 and f":{urlsplit(postgres_url).password}@" not in said
     (run,) = as_json("runs", "--status", "waiting", *db)
     planloom("resume", run["run"][:4], "yes", *db)
-    assert Path("out.txt").exists() and not Path(".planloom").exists()
+    assert Path("out.txt").exists() and not Path(".planloom/runs.db").exists()
     assert as_json("lessons", *db) == []
     planloom("delete", "last", *db)
     assert as_json("runs", *db) == []

@@ -69,7 +69,7 @@ def test_the_exit_status_says_how_the_run_ended(steps, status, code):
         (["run", "  "], "goal is empty"),
         (["run", "hello"], "set PLANLOOM_MODEL"),
         (["run", "hello", "--model", "gpt-6-luna"], "set OPENAI_API_KEY"),
-        (["run", "--plan", "nothing"], "no plans/nothing.json"),
+        (["run", "--plan", "nothing"], "no plans/nothing.py"),
         (["run", "--plan", "broken.json"], "line 2, column"),
         (["run", "--plan", "twice.json"], "'steps' twice"),
         (["run", "--plan", "picture.json"], "not a text file"),
