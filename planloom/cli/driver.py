@@ -80,7 +80,7 @@ class Driver:
                         tell(self.runs, run, False, seconds=seconds)
                         view, seconds = view_for(self.thread, self.steering), 0
                 elif run and run.request and someone_is_there():
-                    steps, typed = run.state["plan"]["steps"], self.steering.take_typed()
+                    steps, typed = self._reviewed_steps(run), self.steering.take_typed()
                     try:
                         given = _answering(run, asker.ask(run.request, steps, typed))
                     except (EOFError, KeyboardInterrupt):
@@ -100,6 +100,10 @@ class Driver:
             return INTERRUPTED
         except ModelError as error:
             raise ModelError(f"{error} {how_to_resume(self.runs, self.thread)}") from None
+
+    def _reviewed_steps(self, run: StoredRun) -> list[Any]:
+        is_review = run.request and run.request["kind"] == "plan"
+        return self.runs.values(run)["plan"]["steps"] if is_review else []
 
     def _watch(self, given: Any, view: View) -> None:
         modes = ["custom", "values", "updates", *["messages"] * isinstance(view, LiveView)]

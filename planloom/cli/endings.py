@@ -19,13 +19,14 @@ def how_to_resume(runs: Runs, thread: str) -> str:
 def answer_of(runs: Runs, run: StoredRun) -> str | None:
     if not run.state["outcome"]:
         return None
-    return str(runs.graph().get_state(run.config).values["messages"][-1].text)
+    return str(runs.values(run)["messages"][-1].text)
 
 
 def as_data(runs: Runs, run: StoredRun) -> dict[str, Any]:
     data: dict[str, Any] = {"run": run.id, "status": run.status, "goal": run.goal}
     data["answer"] = answer_of(runs, run)
-    data |= {name: run.state[name] for name in ("outcome", "plan", "revisions", "usage")}
+    values = runs.values(run)
+    data |= {name: values.get(name) for name in ("outcome", "plan", "revisions", "usage")}
     resume = None if run.state["outcome"] else runs.command("resume", run.id)
     data["changed_files"] = [file.path for file in changes_of(run)]
     return data | {"request": run.pause.value if run.pause else None, "resume": resume}
@@ -49,28 +50,25 @@ def tell(
     runs: Runs, run: StoredRun, as_json: bool, *, seconds: float = 0, asked: bool = False
 ) -> int:
     """Print the result, and return the exit status."""
-    only_planned = bool(
-        run.options
-        and run.options.settings.get("plan_only")
-        and run.state["outcome"]
-        and run.state["plan"]["steps"]
-    )
+    to_plan = run.options and run.options.settings.get("plan_only") and run.state["outcome"]
+    plan = runs.values(run)["plan"] if to_plan or run.request else {}
+    only_planned = bool(to_plan and plan["steps"])
     if as_json:
         print_json(as_data(runs, run))
-    elif only_planned and (source := source_of_plan(run.state["plan"])):
+    elif only_planned and (source := source_of_plan(plan)):
         print(safe(source))
     elif only_planned:
         from planloom.plan.schema import Plan
         from planloom.saving.inputs import escape
 
-        print_json(Plan.read(run.state["plan"] | {"goal": escape(run.goal) or None}).dump())
+        print_json(Plan.read(plan | {"goal": escape(run.goal) or None}).dump())
     elif (answer := answer_of(runs, run)) is not None:
         print_answer(answer)
     if run.request:
         if "error" in run.request:
             say(run.request["error"])
         if not asked:
-            show_request(run.request, run.state["plan"]["steps"])
+            show_request(run.request, plan["steps"])
         tell_waiting(runs, run)
     else:
         tell_changes(runs, run)

@@ -69,6 +69,7 @@ class StoredRun:
     options: "Options | None"
     """None for a thread that a program of the user's own has written."""
     state: dict[str, Any]
+    """The last checkpoint, which is quick to read. For the plan and messages see `Runs.values`."""
     pause: "Interrupt | None"
 
     @property
@@ -94,6 +95,7 @@ class Runs:
 
         load_dotenv()
         self._given = db
+        self._reader: PlanGraph | None = None
         location = Environment().db if db is None else db
         self.is_url = is_url(location)
         self._backend = backend_at(location)
@@ -169,6 +171,10 @@ class Runs:
             "or `last`, and check the folder or --db."
         )
 
+    def values(self, run: StoredRun) -> dict[str, Any]:
+        """The whole state, with the keys that are stored as changes put together."""
+        return self.graph().get_state(run.config).values
+
     def turns(self, thread: str) -> Iterator[str]:
         """The ids of a run's turns, newest first."""
         config, seen = config_of(thread), set()
@@ -186,7 +192,8 @@ class Runs:
         """A graph with no model and no tools, for `aread`, `progress` and `delete_thread`."""
         from planloom.graphs.factory import create_plan_agent
 
-        return create_plan_agent(checkpointer=self.saver)
+        self._reader = self._reader or create_plan_agent(checkpointer=self.saver)
+        return self._reader
 
     @contextlib.contextmanager
     def agent(

@@ -110,7 +110,7 @@ def test_long_statements_are_folded_until_the_plan_fits():
 
 
 def test_a_python_plan_is_edited_as_python_and_a_syntax_error_keeps_the_edit():
-    plan = python_file('# Greet\nname = "a.old"\nwrite_file(name, "hello")')
+    plan = python_file('# Greet\nname = "a.old"\nwrite_file(name, "hello")\nanswer(name)')
     words = ("run", "--plan", plan, "--review", "--approve", "write_file")
     with Terminal(*words, EDITOR=editor('.old"', ".new")) as terminal:
         terminal.type("edit")
@@ -145,7 +145,7 @@ def test_a_long_diff_is_summed_up_and_the_pager_shows_all_of_it():
         terminal.type("view")
         terminal.wait_for("+line 299.")
         terminal.type("no")
-        assert terminal.finish() == 1
+        assert terminal.finish() == 3
     assert Path("a.txt").read_text() == "old\n"
 
 
