@@ -40,7 +40,7 @@ def read_answer(typed: str = "") -> str:
 
 
 class ChatPrompt:
-    """Messages with history. Enter sends one, and Alt-Enter or a last backslash adds a line."""
+    """Messages with history. Enter sends one, and Alt-Enter or a last ` \\` adds a line."""
 
     def read(self, typed: str = "") -> str:
         if not someone_is_there():
@@ -86,6 +86,7 @@ class Steering:
         """The line so far."""
         self.sent: list[str] = []
         """The lines that the view has yet to print."""
+        self.last_line = ""
         self.is_listening = False
 
     def take_lines(self) -> str:
@@ -144,6 +145,7 @@ class Steering:
             if not last:
                 self.typed += "\n"
             elif line := self.take_typed().strip():
+                self.last_line = line
                 self.inbox.put(line)
                 self.sent.append(line)
         elif press.key == Keys.Backspace:

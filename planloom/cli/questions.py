@@ -12,8 +12,12 @@ from planloom.cli.terminal import console, counted, one_line, safe
 Request = Mapping[str, Any]
 
 _KINDS = ("plan", "approval", "in_doubt", "question")
-# How the built-in tools open a diff or a command, which takes the place of the arguments.
-_SAYS_IT_ALL = {"write_file": "--- ", "edit_file": "--- ", "run_command": "$ "}
+# How the built-in tools open a diff, a preview or a command, which replaces the arguments.
+_SAYS_IT_ALL = {
+    **dict.fromkeys(("write_file", "edit_file"), ("--- ",)),
+    **dict.fromkeys(("write_table", "plot"), ("Create ", "Replace ")),
+    "run_command": ("$ ",),
+}
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _FINISHED_SHOWN = 5
 

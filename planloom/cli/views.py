@@ -154,9 +154,8 @@ class LiveView(View):
         if not steering.is_listening:
             return []
         lines = []
-        if steering.sent or not steering.inbox.empty():
-            waiting = one_line(" ".join(steering.sent)) or "your message"
-            line = f"Before the next step: {waiting}"
+        if not steering.inbox.empty():
+            line = f"Before the next step: {one_line(steering.last_line, 500)}"
             lines.append(Text(line, "yellow", no_wrap=True, overflow="ellipsis"))
         if steering.typed:
             return lines + self._last_lines(f"you> {steering.typed[-_DRAFT_CHARACTERS:]}▏", 3)

@@ -100,3 +100,10 @@ def test_the_shape_of_a_result_is_remembered_for_the_next_run(model):
         planloom("run", goal, "--tools", "mine:stock")
     assert "shelf_count" not in prompt_of(model.requests[0])
     assert "shelf_count" in prompt_of(model.requests[-1])
+
+
+@pytest.mark.parametrize("call", ['write_table("o.csv", rows)', 'plot("o.png", rows, "hist", "n")'])
+def test_a_table_to_approve_is_described_and_not_printed(call):
+    plan = python_file(f'rows = [{{"n": n}} for n in range(1000, 3000)]\n{call}')
+    said = planloom("run", "--plan", plan, status=4).stderr.partition("1 call to approve")[2]
+    assert "Create o." in said and "2,000 rows" in said and "2999" not in said
