@@ -69,8 +69,8 @@ def _function(name: str, plan: Plan, tools: Tools) -> PlanFunction:
     header = read_header(plan.steps)
     if not header.body or not all(step.code for step in header.body):
         raise PlanError("it has no Python statements")
-    if header.is_open:
-        raise PlanError("it leaves part of its job to the planner")
+    is_open = header.is_open
+    header.body = header.body[:-1] if is_open else header.body
     inputs = [*header.required, *header.defaults]
     if wrong := validate(Plan(steps=header.body), Rules(tools, inputs)):
         raise PlanError(*map(str, wrong[:5]))
@@ -103,6 +103,7 @@ def _function(name: str, plan: Plan, tools: Tools) -> PlanFunction:
     ]
     writes = " [writes]" * any(tools[tool].writes for tool in used)
     listing = f"{name}({', '.join([*header.required, *shown])}){writes}: {goal}"
+    listing += " (It does only the first steps, and you do the rest.)" * is_open
     return PlanFunction(step.code or "", f"The saved plan {name}", used, listing)
 
 

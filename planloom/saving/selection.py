@@ -1,78 +1,59 @@
-"""Which of a finished run's steps may run again.
+"""A finished run's own steps as one plan, and the doubts about running that again."""
 
-What a model wrote before any result existed cannot hold one. What it wrote afterwards may, copied,
-computed or reworded, so that is kept only where each of its words has another origin.
-"""
-
-from collections.abc import Collection
-from dataclasses import dataclass, field
+import ast
+import re
+from collections.abc import Iterator
+from typing import Any
 
 from planloom.errors import UsageError
-from planloom.plan.compiler import Linker
-from planloom.plan.replies import json_reply
+from planloom.plan.header import read_header
 from planloom.plan.schema import Plan, Step
-from planloom.plan.validation import Rules, validate
+from planloom.plan.syntax import called_name, free_names, parse_code
+from planloom.plan.templates import bare, holes
 from planloom.plan.values import compact, preview
-from planloom.saving.wording import Vocabulary, Wording
-from planloom.state import FINISHED, State, StepState
+from planloom.run.steps import has_value
+from planloom.run.turns import GIVEN
+from planloom.saving.inputs import mentions, tree_of
+from planloom.saving.literals import literals
+from planloom.state import State, StepState
 from planloom.storage.turn_journal import TurnJournal
 
 AFRESH = "run the whole goal in a new thread, and save that"
+_MISTAKES = ("reference", "arguments", "broken_check")
+"""Failures of the plan's own text, which say nothing about the data."""
 
 
 def refusal(why: str, remedy: str = AFRESH) -> UsageError:
     return UsageError(f"This run cannot be saved: {why}. To go on, {remedy}.")
 
 
-@dataclass
+def _built_in(step: Step) -> str:
+    """`answer` for a statement that is only a call of `answer`."""
+    node = parse_code(step.code).body[0] if step.code and not step.tools else None
+    return called_name(node.value).removeprefix("plan_") if isinstance(node, ast.Expr) else ""
+
+
 class Selection:
-    state: State
-    journal: TurnJournal
-    vouched: Collection[str]
-    """Values that the user has named as inputs."""
-    notes: list[str] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.turn, self.entries = self.state["turn"], self.state["plan"]["steps"]
-        self.inputs = self.journal.inputs
-        self.said = [self.turn["goal"], compact(self.inputs)]
-        # A value from the goal needs no vouching, and must not hide that it was chosen by looking.
-        goal = Vocabulary([self.turn["goal"]])
-        self.vouched = [value for value in self.vouched if goal.stranger([value])]
-
-    def plan(self) -> Plan:
+    def __init__(self, state: State, journal: TurnJournal) -> None:
+        self.state, self.journal = state, journal
+        self.turn, self.entries = state["turn"], state["plan"]["steps"]
         self._require_own_work()
         history = [exchange["plan"] for exchange in self.turn["history"]]
-        blind = history[: self._first_informed(history)]
-        first = self._written(blind[-1])
-        self._known = Vocabulary([*self.said, *self.vouched, *Wording.of(*first.steps).all])
-        originals = {step.id: step for step in first.steps}
-        early = [entry for entry in self.entries if entry["plan"] in blind]
-        later = [entry for entry in self.entries if entry["plan"] not in blind]
-        steps = [self._unrepaired(Step.read(e), originals.get(e["id"])) for e in early]
-        plan = Plan(steps=steps, criteria=first.criteria, open=first.open, todo=first.todo)
-        plan.answer = first.answer if len(blind) == len(history) else None
+        self._blind = history[: self._first_informed(history)]
+        """The plans that were written before any result existed."""
+        self._dropped = [entry for revision in state["revisions"] for entry in revision["steps"]]
+        self.is_given = all(entry["plan"] == GIVEN for entry in self.entries)
+        self.informed = [e for e in self.entries if e["plan"] not in self._blind or "remedies" in e]
+        """The steps that a model wrote or repaired with results in view."""
 
-        done = {entry["id"] for entry in early if entry["status"] in FINISHED}
-        replaced = [step for step in first.steps if step.id not in done]
-        if doubt := self._doubt(later, replaced):
-            if not steps:
-                raise refusal(doubt)
-            plan.open = True
-            self.notes.append(f"Only the first plan's finished steps are saved: {doubt}.")
-        elif later:
-            plan.steps += [self._without_stale_title(Step.read(entry)) for entry in later]
-            plan.open, plan.todo = False, []
-            self.notes.append(
-                f"Planned after results were seen: {preview(', '.join(e['id'] for e in later))}. "
-                "No result is written in them; check that they suit other data too."
-            )
-        if plan.open:
-            self.notes.append("The plan is open: on each run, the planner plans the rest anew.")
-        if self.state["plan"].get("answer") and not plan.answer:
-            self.notes.append("The answer template is left out: it was written after the results.")
-        self._require_no_earlier_turn(plan, blind[-1] == "given")
-        return plan
+        ids = [message.id for message in state["messages"]]
+        before = ids.index(self.turn["message"]) if self.turn["message"] in ids else 0
+        said = (m.text for m in state["messages"][:before] if m.type in ("ai", "tool"))
+        self.earlier = "" if self.is_given else "\n".join(said)
+        """What the planner could read of the thread's earlier turns."""
+        records = () if self.earlier else filter(None, map(journal.plan, self._blind))
+        texts = [re.sub(r"\\[nt]", " ", record.text) for record in records]
+        self.known = "\n".join([self.turn["goal"], compact(journal.inputs), *texts])
 
     def _require_own_work(self) -> None:
         outcome = self.state.get("outcome")
@@ -81,8 +62,6 @@ class Selection:
         if outcome["status"] != "done":
             why = f"it ended {outcome['status']} ({preview(outcome['reason'], 200)})"
             raise refusal(why, "save a run that ended done")
-        if any("code" in entry for entry in self.entries):
-            raise refusal("its plan is in Python", "copy the plan from `planloom show`")
         if not self.entries:
             raise refusal("it was answered with no steps", "save a run that has a plan")
         for decision in self.journal.decisions(self.turn["decisions"]).values():
@@ -109,87 +88,118 @@ class Selection:
                 return at
         return len(history)
 
-    def _written(self, plan_id: str) -> Plan:
-        """A plan as it was proposed, before any repair."""
-        try:
-            record = self.journal.plan(plan_id)
-            plan = Plan.read(record and (record.given or json_reply(record.text)))
-        except ValueError:
-            raise refusal("it did not start with a plan") from None
-        linker = Linker({}, (), {step.id for step in plan.steps})
-        for step in plan.steps:
-            linker.name(step)
-        return plan
-
-    def _unrepaired(self, step: Step, original: Step | None) -> Step:
-        """The critic saw real data. Its repair stays if it mended references and no more."""
-        if original is None or step.dump() == original.dump():
-            return step
-        now, before = Wording.of(step), Wording.of(original)
-        guarded = step.when or not original.when
-        if guarded and now.plain == before.plain and not self._known.stranger(now.constants):
-            return step
-        self.notes.append(
-            f"Step {step.id} is saved as first planned: its repair wrote in values from this run."
-        )
-        return original
-
-    def _doubt(self, later: list[StepState], replaced: list[Step]) -> str | None:
-        """Why the steps that were planned in sight of results cannot be trusted to hold again."""
-        old = [entry for revision in self.state["revisions"] for entry in revision["steps"]]
-        for entry in (*self.entries, *old):
-            if entry["status"] == "partial":
-                return f"step {entry['id']} failed for some items, and later steps made up for them"
-            if entry.get("failure") == "check":
-                return f"step {entry['id']} failed its check, and later steps went on without it"
-        failed = {entry["id"] for entry in old if entry["status"] == "failed"}
-        meant = Wording.of(*(step for step in replaced if step.id not in failed))
-        if word := Vocabulary(Wording.of(*map(Step.read, later)).all).stranger(meant.all):
-            return f"the first plan's {preview(word, 60)!r} was given up after results were seen"
-        planned = Vocabulary([*self.vouched, *Wording.of(*replaced).plain])
-        writers = {write.origin[0].run for write in self.journal.writes()}
-        for entry in later:
+    def whole(self) -> Plan:
+        """Every round's steps, without what only served the planner between the rounds."""
+        last, plan = self.entries[-1]["plan"], self.state["plan"]
+        steps = []
+        for entry in self.entries:
             step = Step.read(entry)
-            wording, start = Wording.of(step), f"step {step.id} was planned after results were seen"
-            if word := planned.stranger(wording.plain) or self._known.stranger(wording.constants):
-                return f"{start}, and its {preview(word, 60)!r} may come from them"
-            if (record := self.journal.plan(entry["plan"])) and record.open:
-                return f"{start}, and they also decided what came next"
-            alike = [other for other in replaced if step.tool and step.tool == other.tool]
-            if any(step.when or not other.when for other in alike):
-                continue
-            guarded = step.when or any(each.names for each in step.list_expressions)
-            if entry["key"] in writers and not guarded:
-                return f"{start}, and it would write whatever they are next time"
-            if not (step.names - set(step.after) or replaced):
-                return f"{start}, and it would run whatever they are next time"
-        if replaced and not later:
-            return f"step {replaced[0].id} did not finish, and no step took its place"
-        return None
+            if entry["plan"] not in self._blind and re.search(r"\d", step.title or ""):
+                step.title = None
+            between = ("todo", "lesson") if entry["plan"] == last else ("todo", "lesson", "print")
+            if _built_in(step) not in between:
+                steps.append(step)
+        stated = not self.informed and not any(step.code for step in steps)
+        criteria = plan.get("criteria", []) if stated else []
+        whole = Plan(steps=steps, answer=plan.get("answer"), criteria=criteria)
+        if not self._answered_in_hindsight(whole):
+            return whole
+        # The planner saw that there was nothing to do. On other data there may be.
+        looked = self.turn["history"][-1]["plan"] != last
+        whole.open = bool(self.turn["goal"]) and looked and not self._has_written
+        return self.without_answer(whole)
 
-    def _without_stale_title(self, step: Step) -> Step:
-        if step.title and self._known.stranger([step.title]):
-            step.title = None
-        return step
+    @property
+    def _has_written(self) -> bool:
+        return any(write.status == "made" for write in self.journal.writes())
 
-    def _require_no_earlier_turn(self, plan: Plan, given: bool) -> None:
-        findings = self.state.get("memory", {}).get("findings", ())
-        earlier = {each["id"] for each in findings if each["turn"] != self.turn["id"]}
-        earlier -= self.inputs.keys()
-        # The thread forgets old findings, and the name of one is then simply unknown.
-        faults = list(map(str, validate(Plan(steps=plan.steps), Rules({}, self.inputs))))
-        unknown = [f for f in faults if ": unknown name " in f or "`after` names no step" in f]
-        unknown += [f"{s.id}: {min(s.names & earlier)!r}" for s in plan.steps if s.names & earlier]
-        if unknown:
-            raise refusal(f"a step uses a result that is not the plan's own ({unknown[0]})")
-        if given or not any(m.type in ("ai", "tool") for m in self.state["messages"][:-1]):
-            return
-        said = Vocabulary([*self.said, *self.vouched])
-        for step in plan.steps:
-            if word := said.stranger(Wording.of(step).all):
-                raise refusal(
-                    f"step {step.id} has {preview(word, 60)!r}, which is not in the goal and may "
-                    "come from an earlier answer in the thread"
-                )
-        plan.answer, plan.criteria, plan.todo = None, [], []
-        self.notes.append("The run followed other turns: check that its goal makes sense alone.")
+    def _answered_in_hindsight(self, plan: Plan) -> bool:
+        """With every result in view, its very wording may be a conclusion from them."""
+        last = self.turn["history"][-1]["plan"]
+        had_more_to_learn = any(self._has_called(e) for e in self.entries if e["plan"] == last)
+        is_fixed = bool(plan.answer) and not any(holes(plan.answer))
+        return last not in self._blind and (is_fixed or not had_more_to_learn)
+
+    def _has_called(self, entry: StepState) -> bool:
+        calls = self.journal.calls_of(entry["key"])
+        return any(call.kind not in ("code", "python") for _, call in calls)
+
+    @staticmethod
+    def without_answer(plan: Plan) -> Plan:
+        steps = [step for step in plan.steps if _built_in(step) != "answer"]
+        return plan.model_copy(update={"steps": steps, "answer": None})
+
+    def opening(self) -> Plan | None:
+        """The steps before the first that was planned in sight of results, as an open plan."""
+        steps = []
+        for entry in self.entries:
+            if entry in self.informed[:1] or not has_value(entry):
+                break
+            steps.append(Step.read(entry))
+        steps = [step for step in steps if _built_in(step) != "todo"]
+        has_work = bool(read_header(steps).body) and self.turn["goal"] and not self.earlier
+        return self.without_answer(Plan(steps=steps, open=True)) if has_work else None
+
+    @property
+    def lost_check(self) -> str | None:
+        """A guard that stopped the run, and that no plan which replays the run can keep."""
+        failed = next((e["id"] for e in self._dropped if e.get("failure") == "check"), None)
+        return failed and f"step {failed} failed its check, and the run went on without it"
+
+    def doubts(self) -> Iterator[str]:
+        """Choices that the planner made by looking, which a replay on the same data cannot show."""
+        for entry in (*self.entries, *self._dropped):
+            failed = entry["status"] == "failed" and entry.get("failure") not in _MISTAKES
+            if failed or entry["status"] == "partial":
+                yield f"step {entry['id']} failed, and later steps were planned around that"
+        writers = {write.origin[0].step for write in self.journal.writes()}
+        writers.difference_update(self._following())
+        for entry in self.informed:
+            step, start = Step.read(entry), f"step {entry['id']} was planned in sight of results"
+            is_new = entry["plan"] not in self._blind and not self._is_restated(entry)
+            if is_new and step.id in writers:
+                yield f"{start}, and would write the same whatever they are next time"
+            for number in _thresholds(step):
+                if number not in (0, 1) and not mentions(self.known, number):
+                    yield f"{start}, and compares with {number}, which the goal does not give"
+
+    def _is_restated(self, entry: StepState) -> bool:
+        """Whether a plan that failed had meant to do the same."""
+        same = ("code", "tool", "args", "literal")
+        blind = (each for each in self._dropped if each["plan"] in self._blind)
+        return any(all(each.get(name) == entry.get(name) for name in same) for each in blind)
+
+    def _following(self) -> Iterator[str]:
+        """The steps in which a call's result decides what happens, through any variables."""
+        results: set[str] = set()
+        for entry in self.entries:
+            step = Step.read(entry)
+            if step.code:
+                reads = {name.id for name in free_names(parse_code(step.code))}
+                follows = bool(reads & results) or len(step.tools or ()) > 1
+            else:
+                follows = bool(step.when or any(each.names for each in step.list_expressions))
+            if follows or not step.code or self._has_called(entry):
+                results.update(step.variables or [step.id])
+            else:
+                results.difference_update(step.variables)
+            yield from [step.id] if follows else []
+
+    def fixed_date(self, plan: Plan) -> str | None:
+        """The planner is told the date, and turns "today" into one that would never move on."""
+        year, said = int(self.turn["started"][:4]), self.turn["goal"] + compact(self.journal.inputs)
+        years = "|".join(str(each) for each in (year - 1, year, year + 1) if str(each) not in said)
+        date = rf"(?<![\d.])(?:{years or '(?!)'})(?:[-/]?[01]\d(?:[-/]?[0-3]\d)?)?(?!\d)"
+        found = re.search(date, "\n".join(map(str, literals(plan.steps))))
+        return found[0] if found and not self.is_given else None
+
+
+def _thresholds(step: Step) -> Iterator[Any]:
+    conditions = [each for each in (step.when, step.for_each) if isinstance(each, str)]
+    sources = [step.code, step.python, *(bare(each).source for each in conditions)]
+    for tree in map(tree_of, filter(None, sources)):
+        # An assert that goes stale fails, and says so.
+        for node in () if isinstance(tree.body[0], ast.Assert) else ast.walk(tree):
+            sides = [node.left, *node.comparators] if isinstance(node, ast.Compare) else []
+            values = (side.value for side in sides if isinstance(side, ast.Constant))
+            yield from (value for value in values if type(value) in (int, float))

@@ -4,6 +4,7 @@ from langgraph.types import Command
 
 from planloom import UsageError, create_plan_agent, read_only
 from planloom.testing import ScriptedModel
+from tests.saving.world import block
 
 CONFIG = {"configurable": {"thread_id": "t"}}
 HEAT = '''"""Warn me if {{city}} is over {{limit}} degrees"""
@@ -19,10 +20,6 @@ if degrees <= limit:
 send(f"{seen}: {degrees}")
 answer(f"{city} is at {degrees}.")
 '''
-
-
-def block(source):
-    return f"```plan\n{source}\n```"
 
 
 @pytest.fixture

@@ -6,20 +6,14 @@ import jsonschema
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from langchain_core.tools import ToolException
-from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 from typer.testing import CliRunner
 
-from planloom import UsageError, create_plan_agent, read_only
 from planloom.cli.app import app
-from planloom.saving import plan_schema, save_plan
-from planloom.testing import ScriptedModel
+from planloom.saving import plan_schema
+from tests.saving.world import AGAIN, CONFIG, OK, World, block
 
-DOCS = Path(__file__).parents[1] / "docs"
-CONFIG = {"configurable": {"thread_id": "first"}}
-AGAIN = {"configurable": {"thread_id": "again"}}
-OK = {"ok": True}
+DOCS = Path(__file__).parents[2] / "docs"
 
 # Written by version 0.1. Users keep such files in git, so this text must never be updated.
 FORMAT_1 = """{
@@ -51,65 +45,6 @@ WARN = {
     "answer": "Beijing is at {{now['temp']}}.",
 }
 SCOUT = {"steps": [{"id": "late", "tool": "orders"}], "open": True, "todo": ["refund them"]}
-
-
-class World:
-    def __init__(self, path):
-        self.file, self.done, self.late = path / "plans" / "job.json", [], [17]
-
-        def weather(city: str):
-            if city == "Peking":
-                raise ToolException("no such city")
-            return {"temp": {"Beijing": 30, "Cairo": 41}[city]}
-
-        def forecast(place: str):
-            return weather(place)
-
-        def orders():
-            return [{"id": id} for id in self.late]
-
-        def echo(value):
-            return value
-
-        def broken(city: str):
-            raise ToolException("retired")
-
-        def send(text: str):
-            self.done.append(text)
-            return OK
-
-        def refund(order: int):
-            self.done.append(order)
-            return OK
-
-        reads = map(read_only, (weather, forecast, orders, echo, broken))
-        self.tools = {tool.name: tool for tool in reads} | {"send": send, "refund": refund}
-
-    def agent(self, *replies, without=None, checkpointer=None, **options):
-        self.model = ScriptedModel(*replies)
-        tools = [tool for name, tool in self.tools.items() if name != without]
-        saver = checkpointer or InMemorySaver()
-        self.graph = create_plan_agent(self.model, tools, checkpointer=saver, **options)
-        return self.graph
-
-    def run(self, goal, *replies, inputs=None, **options):
-        graph = self.agent(*replies, **options)
-        return graph.invoke({"messages": [("user", goal)], "inputs": inputs}, CONFIG)
-
-    def save(self, config=CONFIG, **inputs):
-        saved = save_plan(self.graph, config, self.file, inputs, force=True)
-        jsonschema.validate(json.loads(self.file.read_bytes()), plan_schema())
-        return saved
-
-    def again(self, *replies, inputs=None, **options):
-        self.done.clear()
-        plan = json.loads(self.file.read_bytes())
-        return self.agent(*replies, **options).invoke({"plan": plan, "inputs": inputs}, AGAIN)
-
-    def refuses(self, why, **inputs):
-        with pytest.raises(UsageError, match=why):
-            self.save(**inputs)
-        assert not self.file.exists()
 
 
 @pytest.fixture
@@ -206,12 +141,12 @@ def test_text_is_replaced_as_whole_words_and_constants(world, step, expected):
     ("step", "expected"),
     [
         (
-            {"python": "[1, 1.0, -1, 11, True, [5, 6][1], round(0.26, 1)]"},
-            [7, 7, -1, 11, 1, 6, 0.3],
+            {"python": "[1.0, -1, 11, True, [5, 6][1], round(0.26, 1)]"},
+            [7, -1, 11, 1, 6, 0.3],
         ),
         (
-            {"tool": "echo", "args": {"value": [1, "1", True, "top 1.", "1.5 3,1 5-1-2 v1"]}},
-            [7, "7", True, "top 7.", "1.5 3,1 5-1-2 v1"],
+            {"tool": "echo", "args": {"value": [True, "top 1.", "1.5 3,1 5-1-2 v1"]}},
+            [True, "top 7.", "1.5 3,1 5-1-2 v1"],
         ),
     ],
 )
@@ -245,7 +180,7 @@ def test_chinese_is_replaced_and_written_readably(world):
     ("inputs", "why"),
     [
         ({"city": "Bei"}, "nowhere in the plan"),
-        ({"unit": "degrees"}, "only in goal"),
+        ({"unit": "degrees"}, "only in the goal"),
         ({"now": "Beijing"}, "already uses the name"),
         ({"my-city": "Beijing"}, "cannot name an input"),
         ({"a": "Beijing", "b": "Beijing"}, "same value"),
@@ -278,7 +213,7 @@ def test_an_edited_approval_is_refused(world):
 
 
 def test_a_goal_that_changed_on_the_way_is_refused(world):
-    world.run("Warn me", WARN, "It is 30.", interrupt_on={"send": True})
+    world.run("Warn me", WARN, "It is 30.", OK, interrupt_on={"send": True})
     state = world.graph.invoke({"messages": [("user", "No, just tell me")]}, CONFIG)
     assert state["outcome"]["status"] == "done"
     world.refuses("changed its goal")
@@ -305,38 +240,32 @@ def test_a_later_round_that_only_refers_to_results_is_kept_without_its_answer(wo
         refunding(for_each="late", args={"order": "{{17}}"}),
         refunding(for_each="[o for o in late if o['id'] < 18]", args={"order": "{{item['id']}}"}),
         refunding(args={"order": "{{min(o['id'] for o in late)}}"}),
-        {"steps": [{"tool": "echo", "args": {"value": "only one is late"}, "when": "late"}]},
-        {"steps": [{"tool": "orders", "again": True}]},
     ],
 )
 def test_a_later_round_that_depends_on_what_was_seen_is_planned_anew(world, later):
     world.run("Refund late orders", SCOUT, later, "Done.")
     saved = world.save()
-    assert {k: saved.plan[k] for k in SCOUT} == SCOUT
-    assert "planned after results were seen" in saved.notes[0]
+    assert (saved.plan["steps"], saved.plan["open"]) == (SCOUT["steps"], True)
+    assert "Only the first steps are saved" in saved.notes[0]
     world.late = [21]
     world.again(refunding(args={"order": 21}), "Done.")
     assert world.done == [21]
 
 
-def test_a_replan_to_another_tool_is_kept_unless_it_brings_new_values(world):
+def test_a_replan_around_a_failure_is_saved_as_the_model_rewrites_it(world):
     first = {"steps": [{"id": "a", "tool": "broken", "args": {"city": "Beijing"}}]}
-
-    def run(place):
-        second = {"steps": [{"id": "b", "tool": "forecast", "args": {"place": place}}]}
-        world.run("Beijing, or else Cairo", first, {"replan": "retired"}, second, OK, "Hot.")
-
-    run("Cairo")
-    world.refuses("'Cairo' may come from them")
-    run("Beijing")
-    assert [step["tool"] for step in world.save().plan["steps"]] == ["forecast"]
+    second = {"steps": [{"id": "b", "tool": "forecast", "args": {"place": "Beijing"}}]}
+    world.run("Is Beijing hot?", first, {"replan": "retired"}, second, OK, "Hot.")
+    world.refuses("step a failed, and later steps were planned around that")
+    world.agent(block("answer(forecast(city))"), checkpointer=world.graph.checkpointer)
+    assert world.save(city="Beijing").plan["steps"] == [{"code": "answer(forecast(city))"}]
 
 
 @pytest.mark.parametrize(
     ("gate", "why"),
     [
         ({"tool": "orders", "check": "not result"}, "failed its check"),
-        ({"tool": "broken", "args": {"city": "Rome"}}, "'2' was given up"),
+        ({"tool": "broken", "args": {"city": "Rome"}}, "planned around that"),
     ],
 )
 def test_a_replan_that_dropped_a_guard_or_a_value_is_refused(world, gate, why):
@@ -358,18 +287,18 @@ def test_steps_that_made_up_for_failed_items_are_not_replayed(world):
     assert (plan["steps"], plan["open"]) == (first["steps"], True)
 
 
-@pytest.mark.parametrize(
-    ("repair", "saved"), [("{{late[0]['id']}}", "{{late[0]['id']}}"), (17, "{{late[0]['no']}}")]
-)
-def test_a_repair_is_kept_only_if_it_copied_nothing(world, repair, saved):
+@pytest.mark.parametrize(("repair", "kept"), [("{{late[0]['id']}}", 2), (17, 1)])
+def test_a_repair_is_kept_only_if_it_copied_nothing(world, repair, kept):
     steps = SCOUT["steps"] + refunding(args={"order": "{{late[0]['no']}}"})["steps"]
     world.run("Refund the first", {"steps": steps}, {"step": {"args": {"order": repair}}}, "Done.")
     assert world.done == [17]
-    assert world.save().plan["steps"][1]["args"] == {"order": saved}
+    plan = world.save().plan
+    assert (len(plan["steps"]), "open" in plan) == (kept, kept == 1)
+    assert "17" not in json.dumps(plan)
 
 
 @pytest.mark.parametrize(
-    ("order", "why"), [("{{late[0]['id']}}", "not the plan's own"), (17, "an earlier answer")]
+    ("order", "why"), [("{{late[0]['id']}}", "no result named 'late'"), (17, "comes from a result")]
 )
 def test_a_follow_up_that_stands_on_an_earlier_turn_is_refused(world, order, why):
     replies = ({"steps": SCOUT["steps"]}, "Order 17.", refunding(args={"order": order}), "Done.")
