@@ -1,4 +1,4 @@
-"""Checking that a thread's earlier checkpoints still hold its conversation.
+"""Checking that a thread's earlier checkpoints still hold its conversation and its plan.
 
 A checkpoint stores only what was added to a `DeltaChannel`. LangGraph gathers the rest from its
 ancestors, back to the last snapshot, and says nothing if some of them have been deleted.
@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, Final
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.base import Checkpoint, CheckpointTuple
 
 from planloom.errors import StorageError
 from planloom.storage.adapters import Saver, twin
@@ -58,20 +58,38 @@ async def checked_history(saver: Saver, saved: CheckpointTuple) -> Saver:
         return saver
     found = await saver.aget_delta_channel_history(config=saved.config, channels=list(counters))
     for channel, (updates, steps) in counters.items():
+        if channel == "plan" and _has_plan_enough(checkpoint, found[channel]["writes"]):
+            continue
         counted_from_start = steps >= saved.metadata.get("step", 0) + 2  # the first step is -1
         has_start = "seed" in found[channel] or counted_from_start
         if len(found[channel]["writes"]) < updates or not (
             has_start or await _reaches_first_checkpoint(saver, saved)
         ):
-            raise StorageError(
-                f"Thread {saved.config['configurable']['thread_id']} has lost part of its "
-                f"{channel}, because earlier checkpoints were deleted: restore them, use a new "
-                f"thread, or go on with update_state(config, {{{channel!r}: Overwrite([...])}})."
-            )
+            raise _lost(saved.config["configurable"]["thread_id"], channel)
     reader = twin(saver, _ForRun, slots=("already_read",))
     reader.already_read = {(checkpoint["id"], frozenset(counters)): found}
     made: Saver = reader
     return made
+
+
+def _has_plan_enough(checkpoint: Checkpoint, writes: Sequence[Any]) -> bool:
+    """Whether the plan can do without what came before these writes."""
+    if writes:  # a whole plan replaces what was there, and a change has only a count of steps
+        *_, first = writes[0]
+        return isinstance(first, dict) and isinstance(first.get("steps"), list)
+    outcome = checkpoint["channel_values"].get("outcome")
+    # The next turn reads the last one's plan only to take up its unfinished writes.
+    return bool(outcome and (outcome["status"] == "done" or not outcome["writes"]))
+
+
+def _lost(thread: str, channel: str) -> StorageError:
+    remedy = "restore them, or use a new thread"
+    if channel != "plan":
+        remedy += f", or go on with update_state(config, {{{channel!r}: Overwrite([...])}})"
+    return StorageError(
+        f"Thread {thread} has lost part of its {channel}, because earlier checkpoints were "
+        f"deleted: {remedy}."
+    )
 
 
 async def _reaches_first_checkpoint(saver: Saver, saved: CheckpointTuple) -> bool:

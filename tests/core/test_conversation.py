@@ -53,7 +53,7 @@ def test_tokens_grow_in_line_with_the_rounds(long_search):
     requests, usage = long_search
     third, last = (sum(map(size_of, requests[at : at + 25])) for at in (50, 75))
     assert last < 1.2 * third
-    assert usage["total_tokens"] < 2.5 * search(50)[1]["total_tokens"]
+    assert usage["total_tokens"] < 2.5 * sum(map(size_of, requests[:50]))
 
 
 def test_a_variable_outlasts_the_showing_of_its_value():

@@ -39,6 +39,19 @@ def test_a_conversation_with_deleted_checkpoints_is_whole_or_refused(database, t
     assert len(graph.invoke(say("Hello"), CONFIG)["messages"]) == 2
 
 
+@pytest.mark.parametrize("reply", [None, "no"], ids=["paused", "partial"])
+def test_a_plan_that_is_still_needed_and_has_lost_its_checkpoints_is_refused(stage, reply):
+    graph, job = stage.agent(interrupt_on={"put": True}), given(call("pay", "a"), call("put", "b"))
+    graph.invoke(job, CONFIG)
+    if reply:
+        graph.invoke(Command(resume=reply), CONFIG)
+    graph.update_state(CONFIG, {"messages": Overwrite([])})
+    sql(stage.database, f"DELETE FROM checkpoints WHERE checkpoint_id < ({IDS} DESC LIMIT 1)")
+    with pytest.raises(StorageError, match=r"lost part of its plan.*or use a new thread\.$"):
+        graph.invoke(job, CONFIG)
+    assert stage.count("call") == {"a": 1}
+
+
 @pytest.mark.parametrize("turns", [3, 10, 12])
 def test_the_postgres_savers_own_pruning_keeps_the_conversation(postgres_url, turns):
     graph = chat(postgres_url, turns)

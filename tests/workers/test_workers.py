@@ -159,7 +159,8 @@ def test_a_job_that_cannot_run_ends_in_an_error_and_can_be_retried(stage, queue)
     stage.plans = {"job": plan(call("pay", "a"))}
     with worker(stage):
         assert end(queue, queue.retry(unplanned.id)).status == "done"
-    assert len(stage.agent().get_state(CONFIG).values["messages"]) == 2
+    messages = stage.agent().get_state(CONFIG).values["messages"]
+    assert [message.type for message in messages] == ["human", "ai", "tool", "ai"]
 
 
 def test_a_job_that_kills_its_workers_is_given_up(stage, queue):
