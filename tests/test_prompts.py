@@ -3,14 +3,17 @@
 UPDATE_SNAPSHOTS=1 pytest tests/test_prompts.py
 """
 
+import contextlib
 import os
 import re
+import tempfile
 from importlib.resources import files
 from pathlib import Path
 
 import pytest
 
-from planloom import create_plan_agent, read_only
+from planloom import UsageError, create_plan_agent, read_only
+from planloom.saving import save_plan
 from planloom.testing import ScriptedModel
 from tests.core.kit import IDS, OK, THREAD, Shop, order, plan, python, say
 
@@ -61,6 +64,16 @@ def long_talk():
     return request_to("executor", *replies, goals=goals, reply="Talk.", context_window=6000)
 
 
+def saving():
+    by_eye = python('refund("b", 20)', 'refund("c", 30)')
+    model = ScriptedModel(READ, by_eye, "Refunded.", "That takes judgement.")
+    graph = create_plan_agent(model, Shop().tools, checkpointer=":memory:")
+    graph.invoke(GOAL, THREAD)
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(UsageError):
+        save_plan(graph, THREAD, Path(folder, "refunds.py"))
+    return model.requests[-1]
+
+
 REQUESTS = {
     "planner": lambda: request_to("planner"),
     "planner.next_round": lambda: request_to("planner", READ, python(REFUND), at=2),
@@ -98,6 +111,7 @@ REQUESTS = {
         context_window=3000,
     ),
     "summarise": long_talk,
+    "generalise": saving,
 }
 
 
