@@ -13,7 +13,10 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
             "todo_summary",
             ["Drafts: 2", "Answer: Send the invoice, and call the dentist at 15:30."],
         ),
-        ("write_and_test", ["is_leap(1900) should be False", "Answer: The tests pass", "year % 400 == 0"]),
+        (
+            "write_and_test",
+            ["is_leap(1900) should be False", "Answer: The tests pass", "year % 400 == 0"],
+        ),
         (
             "react_or_auto",
             ["react: It is product. Model calls: 4.", "auto: It is product. Model calls: 1."],
