@@ -65,8 +65,8 @@ def long_talk():
 
 
 def saving():
-    by_eye = python('refund("b", 20)', 'refund("c", 30)')
-    model = ScriptedModel(READ, by_eye, "Refunded.", "That takes judgement.")
+    by_eye = python('refund("b", 20)')
+    model = ScriptedModel(READ, by_eye, "Done.", "That takes judgement.")
     graph = create_plan_agent(model, Shop().tools, checkpointer=":memory:")
     graph.invoke(GOAL, THREAD)
     with tempfile.TemporaryDirectory() as folder, contextlib.suppress(UsageError):
