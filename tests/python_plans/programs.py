@@ -266,6 +266,6 @@ def program(seed):
     rounds = [writer.round() for _ in range(writer.chance.choice([1, 1, 2, 3]))]
     rounds[0][:0] = OPENING
     if writer.chance.random() < 0.3:
-        rounds[-1].insert(len(rounds[-1]) - 1, writer.failing())
+        rounds[-1] += [writer.failing(), writer.statement()]
     rounds[-1] += [f"report([{', '.join(VARIABLES)}])", "answer('Finished.')"]
     return ["\n".join(statements) for statements in rounds]
