@@ -2,7 +2,8 @@
 
     python -m benchmarks.kills --kills 200 --postgres postgresql://localhost/postgres
 
-The model is simulated. The counts come from what the tools wrote to a file, not from the journal.
+Every other job is planned in Python, and the rest as JSON steps. The model is simulated.
+The counts come from what the tools wrote to a file, not from the journal.
 """
 
 import argparse
@@ -103,7 +104,7 @@ def harm(world, job):
             begun[name] = event["pid"]
             finished.update(event.get("given", ()))
         elif kind == "reported":
-            finished.update(job.calls[name])
+            finished.update(job.calls.get(name, ()))
         elif kind == "planned":
             finished.add(name)
         counts["asked"] += event.get("calls", 0)

@@ -1,6 +1,5 @@
 """Random plans, with the tools and the simulated model that play them out in a `World`."""
 
-import json
 import random
 import re
 import time
@@ -24,9 +23,44 @@ class Job:
 
 
 def random_job(seed, goal="job"):
-    job = Job()
-    _plan(job, random.Random(seed), goal, "")
+    """Its plans are Python if the seed is odd, and JSON steps if it is even."""
+    job, chance = Job(), random.Random(seed)
+    _plan(job, chance, goal, "")
+    if seed % 2:
+        job.plans = {goal: _as_python(plan["steps"], chance) for goal, plan in job.plans.items()}
     return job
+
+
+def _as_python(steps, chance):
+    statements = [_statement(step, chance) for step in steps]
+    return "\n".join(["```plan", *statements, "answer('Finished.')", "```"])
+
+
+def _statement(step, chance):
+    """The same calls, in one of the ways that a model might write them."""
+    variable = step["id"]
+    if "think" in step:
+        return f"{variable} = think({step['think']!r})"
+    if "agent" in step:
+        return f"{variable} = agent({step['agent']!r}, {step['tools']})"
+    if "python" in step:
+        return f"{variable} = {step['python']}"
+    given = ", ".join(each.strip("{}") for each in step["args"]["given"])
+    name = step["args"]["name"].replace("{{item}}", "{item}")
+    call, items = f"{step['tool']}(f{name!r}, [{given}])", step.get("for_each")
+    if items is None:
+        return f"{variable} = {call}"
+    if not step.get("serial") and chance.random() < 0.4:
+        return f"{variable} = [{call} for item in {items}]"
+    loop = chance.choice(
+        [
+            f"for item in {items}:\n    got.append({call})",
+            f"left = list({items})\nwhile left:\n    item = left.pop(0)\n    got += [{call}]",
+            f"def one(item):\n    try:\n        got.append({call})\n    except Exception:\n"
+            f"        pass\nfor _, each in enumerate({items}):\n    one(each)",
+        ]
+    )
+    return f"got = []\n{loop}\n{variable} = got"
 
 
 def _plan(job, chance, goal, path):
@@ -97,11 +131,11 @@ def tools(world, seconds=0.02):
 
 
 def models(world, job):
-    """A goal or a think step is a name in angle brackets, and the first in a prompt is its own."""
+    """A goal is the first name in angle brackets in its prompt, and a think step is the last."""
 
-    def role(label, reply):
+    def role(label, reply, at=0):
         def answer(prompt):
-            name = next(iter(re.findall(r"<(job\w*)>", prompt)), "")
+            name = (re.findall(r"<(job\w*)>", prompt) or [""])[at]
             world.add("model", f"{label}{name}")
             return reply(name)
 
@@ -109,8 +143,8 @@ def models(world, job):
 
     judge = ScriptedModel(default={"ok": True})
     return {
-        "planner": role("plan:", lambda name: json.dumps(job.plans[name])),
-        "executor": role("", lambda name: name),
+        "planner": role("plan:", lambda name: job.plans[name]),
+        "executor": role("", lambda name: name, at=-1),
         "respond": role("answer:", lambda name: name),
         "critic": judge,
         "goal_check": judge,

@@ -137,6 +137,7 @@ class Names:
         self.tools, self.functions = tools, functions_of(tools)
         self.active: dict[str, Effects] = {}
         self.imported: set[str] = set()
+        self.deleted: set[str] = set()
         self.mutators = MUTATORS
 
     def built_in(self, node: ast.AST) -> str:

@@ -4,6 +4,7 @@ The names that the new code calls are in `prelude/_python` and `prelude/_methods
 """
 
 import ast
+import re
 from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
@@ -102,6 +103,8 @@ class _Bridge(ast.NodeTransformer):
         match node:
             case ast.Call(ast.Name("int" | "float"), [text]) if not isinstance(text, ast.Starred):
                 node.args = [_call("ascii_digits", text, text)]
+            case ast.Call(ast.Name("format"), [value, ast.Constant(str(spec))]) if spec:
+                node.args[0] = _call("formattable", value, value, ast.Constant("%" not in spec))
             case ast.Call(ast.Name("hasattr"), [owner, ast.Constant(str(name))]):
                 return _method("has", node, owner, name) or node
             case ast.Call(ast.Name("getattr"), [owner, ast.Constant(str(name)), *default]):
@@ -116,7 +119,10 @@ class _Bridge(ast.NodeTransformer):
     def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.AST:
         self.generic_visit(node)
         if node.format_spec and node.conversion < 0:
-            node.value = _call("formattable", node, node.value)
+            pads = re.fullmatch(r"f'.?[<>^][^%]*'", ast.unparse(node.format_spec)) is not None
+            node.value = _call("formattable", node, node.value, ast.Constant(pads))
+        elif node.conversion < 0 and isinstance(node.value, ast.Name | ast.Call):
+            node.value = _call("not_a_function", node, node.value)
         return node
 
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:

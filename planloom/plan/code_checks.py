@@ -32,7 +32,8 @@ def check_statement(
     """`names` come from outside the program. A function's body may also use the `later` ones."""
     tree = parse_code(statement.source)
     yield from ((line, cause, False) for line, cause in unsupported(tree))
-    called = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
+    nodes = list(ast.walk(tree))
+    called = {node.func for node in nodes if isinstance(node, ast.Call)}
     now, free = {*in_scope(tree)}, list(free_names(tree))
     told: set[str] = set()
     local = set(bound_names(*(n for c in now if isinstance(c, ast.ClassDef) for n in c.body)))
@@ -54,9 +55,9 @@ def check_statement(
         else:
             hint = suggestion(name, {*program.bound_by, *names} - {name})
             yield node.lineno, f"unknown name {name!r}{hint}", False
-    handlers = (node.type for node in ast.walk(tree) if isinstance(node, ast.ExceptHandler))
+    handlers = (node.type for node in nodes if isinstance(node, ast.ExceptHandler))
     caught = {node for kinds in handlers if kinds for node in ast.walk(kinds)}
-    for each in ast.walk(tree):
+    for each in nodes:
         if each not in caught and (cause := _reserved(each) or _misuse(each, program)):
             yield getattr(each, "lineno", 1), cause, False
         if isinstance(each, ast.Call) and each.func in free:
@@ -64,7 +65,7 @@ def check_statement(
 
 
 def _reserved(node: ast.AST) -> str | None:
-    if isinstance(node, ast.keyword):
+    if isinstance(node, ast.keyword | ast.expr_context | ast.Constant):
         return None
     for name in (getattr(node, field, None) for field in ("id", "arg", "name", "asname")):
         if name in RESERVED or f"{name}_".startswith(f"{RESERVED_PREFIX}_"):

@@ -60,15 +60,15 @@ def reads_all(call: ast.Call) -> bool:
 
 def unsupported(tree: ast.AST) -> list[tuple[int, str]]:
     """The line and the cause of each piece of syntax that the sandbox cannot run."""
-    found = [(node, _cause(node)) for node in ast.walk(tree)]
+    nodes = list(ast.walk(tree))
+    found = [(node, _cause(node)) for node in nodes]
     why = "reading a name that `:=` set in a generator expression is not supported: use a loop"
-    found += [(node, why) for node in _leaked_names(tree)]
+    found += [(node, why) for node in _leaked_names(nodes)]
     return sorted({(getattr(node, "lineno", 1), cause) for node, cause in found if cause})
 
 
-def _leaked_names(tree: ast.AST) -> Iterator[ast.Name]:
+def _leaked_names(nodes: list[ast.AST]) -> Iterator[ast.Name]:
     """Reads that would see a name from a lazy generator expression, which has its own here."""
-    nodes = list(ast.walk(tree))
     eager = {arg for n in nodes if isinstance(n, ast.Call) and reads_all(n) for arg in n.args}
     lazy = [node for node in nodes if isinstance(node, ast.GeneratorExp) and node not in eager]
     assigned: set[str] = set()

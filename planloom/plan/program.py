@@ -26,7 +26,6 @@ from planloom.plan.syntax import (
     bound_names,
     called_name,
     changed_objects,
-    in_scope,
     parse_code,
     root_name,
 )
@@ -34,6 +33,7 @@ from planloom.plan.syntax import (
 __all__ = ["Program", "Statement", "aliases", "functions_of"]
 
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
+_SURE_TO_BIND = (ast.Assign, *_DEFINITIONS)
 _RANDOM = Effects(reads=frozenset({"random"}), mutates=True)
 
 
@@ -63,6 +63,7 @@ class _Text:
     imports: frozenset[str]
     from_random: frozenset[str]
     methods: frozenset[str]
+    deleted: frozenset[str]
     iterated: frozenset[str]
     """Variables whose items it changes in a loop."""
     uncalled: frozenset[str]
@@ -77,9 +78,8 @@ def _read(source: str) -> _Text:
     imports = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
     random = [node for node in imports if getattr(node, "module", "") == "random"]
     aliased = (n for n in nodes if isinstance(n, ast.alias) and n.name == "random")
-    changed = set(map(root_name, changed_objects(tree)))
-    loops = [n for n in in_scope(tree) if isinstance(n, ast.For) and changed & {*_target(n)}]
-    plain = (ast.Assign, *_DEFINITIONS)
+    loops = [node for node in nodes if isinstance(node, ast.For) and _changes_its_items(node)]
+    binds, plain = bound_names(tree), [n for n in tree.body if isinstance(n, _SURE_TO_BIND)]
 
     def may_be_active(node: ast.AST) -> bool:
         method = isinstance(node, ast.Attribute) and node not in called
@@ -89,11 +89,12 @@ def _read(source: str) -> _Text:
     return _Text(
         tree,
         own_effects(tree),
-        bound_names(tree),
-        frozenset(bound_names(*(node for node in tree.body if isinstance(node, plain)))),
+        binds,
+        frozenset(binds if plain == tree.body else bound_names(*plain)),
         frozenset(bound_names(*imports)),
         frozenset(bound_names(*random, *aliased)),
         frozenset(bound_names(*(n for c in nodes if isinstance(c, ast.ClassDef) for n in c.body))),
+        frozenset(n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Del)),
         frozenset(name for loop in loops for name in own_effects(loop.iter).reads),
         frozenset(n.id for n in nodes if isinstance(n, ast.Name) and n not in called),
         any(map(may_be_active, nodes)),
@@ -102,6 +103,10 @@ def _read(source: str) -> _Text:
 
 def _target(loop: ast.AST) -> list[str]:
     return bound_names(loop.target) if isinstance(loop, ast.For) else []
+
+
+def _changes_its_items(loop: ast.For) -> bool:
+    return not set(_target(loop)).isdisjoint(map(root_name, changed_objects(loop)))
 
 
 @dataclass(eq=False)
@@ -156,6 +161,7 @@ class Program(Names):
 
     def _learn_names(self, text: _Text) -> None:
         self.imported |= text.imports
+        self.deleted |= text.deleted
         self.active |= dict.fromkeys(text.from_random, _RANDOM)
         if text.methods:
             self.mutators |= text.methods

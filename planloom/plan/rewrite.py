@@ -21,12 +21,11 @@ from planloom.plan.syntax import in_scope, parse_python, runtime_call
 
 _TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
 _TYPES |= {"list": "array", "dict": "object"}
-# It catches the runtime's two signals, and leaves errors their traceback.
-_WRAPPER = """_plan.begin(_plan_ready, _plan_blocking)
-try: pass
-except KeyboardInterrupt: _plan.give_way()
-except SystemExit: pass
-_plan.end()"""
+# These catch the runtime's two signals, and leave errors their traceback.
+_HANDLERS = [
+    ast.ExceptHandler(ast.Name("KeyboardInterrupt"), None, [ast.Expr(runtime_call("give_way"))]),
+    ast.ExceptHandler(ast.Name("SystemExit"), None, [ast.Pass()]),
+]
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp
 
@@ -37,16 +36,17 @@ class Runnable:
     """Its value is None once it has ended, and else the calls that it waits for."""
     restartable: bool
     """It changes nothing before its calls have returned, or before `_plan.commit`."""
-    tree: ast.Module
+    tree: ast.stmt
 
     def own_line(self, line: int | None) -> int:
         """The statement's own line for a line of `code`."""
-        pairs = zip(_statements(parse_python(self.code)), _statements(self.tree), strict=False)
+        reread = parse_python(self.code).body[1]
+        pairs = zip(_statements(reread), _statements(self.tree), strict=False)
         return next((own.lineno for written, own in pairs if written.lineno == line), 1)
 
 
-def _statements(tree: ast.Module) -> list[ast.stmt]:
-    return [node for node in ast.walk(tree.body[1]) if isinstance(node, ast.stmt)][1:]
+def _statements(tree: ast.stmt) -> list[ast.stmt]:
+    return [node for node in ast.walk(tree) if isinstance(node, ast.stmt)][1:]
 
 
 def prelude(functions: Mapping[str, Function]) -> str:
@@ -62,14 +62,14 @@ def runnable(statement: Statement, names: Names) -> Runnable:
     restartable &= not (statement.effects.mutates or walrus)
     looks_ahead = isinstance(only, ast.For) and names.is_pure(only.iter) and not walrus
 
-    tree = _Rewriter(names).visit(tree)
+    tree = ast.fix_missing_locations(_Rewriter(names).visit(tree))
     if isinstance(only, ast.For) and looks_ahead:
         only.iter = runtime_call("commit", only.iter)
     elif isinstance(only, ast.Expr):
         only.value = runtime_call("keep", only.value)
-    wrapped: Any = ast.parse(_WRAPPER)
-    wrapped.body[1].body = bridge(ast.fix_missing_locations(tree)).body
-    return Runnable(ast.unparse(wrapped), restartable or looks_ahead, wrapped)
+    guarded = ast.Try(bridge(tree).body, _HANDLERS, [], [])
+    code = f"_plan.begin(_plan_ready, _plan_blocking)\n{ast.unparse(guarded)}\n_plan.end()"
+    return Runnable(code, restartable or looks_ahead, guarded)
 
 
 def _name(name: str, context: type[ast.Load | ast.Store] = ast.Load) -> ast.Name:
@@ -86,7 +86,11 @@ class _Rewriter(ast.NodeTransformer):
         self._names, self._loops = names, 0
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
-        """No handler may catch the runtime's signals."""
+        if node.id in self._names.deleted and isinstance(node.ctx, ast.Load):
+            # The sandbox cannot unbind a name, so `del` leaves a mark in it.
+            check = ast.Attribute(ast.Name("_python", ast.Load()), "still_set", ast.Load())
+            return ast.Call(check, [node, ast.Constant(node.id)], [])
+        # No handler may catch the runtime's signals.
         if node.id == "BaseException":
             node.id = "Exception"
         elif node.id in SIGNALS:

@@ -57,11 +57,13 @@ def runtime_call(name: str, *arguments: ast.expr) -> ast.Call:
 
 def in_scope(node: ast.AST) -> Iterator[ast.AST]:
     """The node and those inside it, without the insides of functions and classes."""
-    yield node
-    if not isinstance(node, (*FUNCTIONS, ast.ClassDef)):
-        for child in ast.iter_child_nodes(node):
-            if not (isinstance(node, ast.comprehension) and child is node.target):
-                yield from in_scope(child)
+    pending = [node]
+    while pending:
+        yield (node := pending.pop())
+        if isinstance(node, ast.comprehension):
+            pending += reversed([node.iter, *node.ifs])
+        elif not isinstance(node, (*FUNCTIONS, ast.ClassDef, ast.Name, ast.Constant)):
+            pending += reversed([*ast.iter_child_nodes(node)])
 
 
 def bound_names(*nodes: ast.AST) -> list[str]:
@@ -100,6 +102,9 @@ def free_names(node: ast.AST, local: frozenset[str] = frozenset()) -> Iterator[a
     match node:
         case ast.Name(name, ast.Load() | ast.Del()) if name not in local:
             yield node
+            return
+        case ast.Constant():
+            return
         case ast.AugAssign(ast.Name(name) as target) if name not in local:
             yield target
         case ast.AnnAssign(target, _, value):
@@ -129,6 +134,8 @@ def root_name(node: ast.AST) -> str:
 
 def changed_objects(node: ast.AST, mutators: frozenset[str] = MUTATORS) -> Iterator[ast.AST]:
     """The expressions whose objects may be changed, apart from what a function makes for itself."""
+    if isinstance(node, ast.Name | ast.Constant):
+        return
     if isinstance(node, ast.FunctionDef):
         own = _own_objects(node)
         for statement in node.body:

@@ -96,7 +96,7 @@ class Pausing(ScriptedModel):
     """Stops in the middle of its first reply, until `going_on` is set."""
 
     going_on: threading.Event
-    waited: list = []
+    waited: list | None = None
 
     async def _astream(self, *args, **keywords):
         text = ""

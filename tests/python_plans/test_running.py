@@ -49,7 +49,7 @@ def test_variables_may_shadow_tools_built_ins_and_modules():
     "line", ["_python = 1", "def _boundary(): pass", "f = lambda _plan: 1", "import re as _methods"]
 )
 def test_the_runtimes_own_names_are_refused(line):
-    with pytest.raises(Exception, match="line 2: the name _.* is reserved"):
+    with pytest.raises(Exception, match=r"line 2: the name _.* is reserved"):
         run(f"x = 1\n{line}")
 
 
@@ -144,7 +144,8 @@ def test_a_failure_stops_later_writes_and_its_users_but_not_other_lines():
 def test_a_failed_statement_changes_no_variable_and_no_finished_call_is_made_again():
     shop = Shop()
     first = "ids = list_orders()\nmail('hi')\nfor i in ['a', 'x']:\n    ids.append(get_order(i))"
-    graph, model = agent(shop.tools, block(first), block("answer(str(ids))"), goal_check=[OK, OK])
+    second = "get_order('b')\nanswer(str(ids))"
+    graph, model = agent(shop.tools, block(first), block(second), goal_check=[OK, OK])
     assert answer(graph.invoke(say())) == "['a', 'b', 'c']"
     assert "line 4: get_order" in model.prompts[1]
     assert (shop.count("list_orders"), shop.mails) == (1, ["hi"])
@@ -153,7 +154,9 @@ def test_a_failed_statement_changes_no_variable_and_no_finished_call_is_made_aga
 def test_a_repair_replaces_one_statement_and_repeats_none_of_its_writes():
     shop = Shop()
     loop = "for o in orders:\n    r = refund(o['id'], o['total'])\n    got.append(r[{!r}])"
-    source = f"orders = [get_order(i) for i in 'ab']\ngot = []\n{loop.format('id')}\nanswer(str(got))"
+    source = (
+        f"orders = [get_order(i) for i in 'ab']\ngot = []\n{loop.format('id')}\nanswer(str(got))"
+    )
     repair = {"step": {"code": loop.format("receipt")}}
     graph, _ = agent(shop.tools, block(source), critic=[repair], goal_check=[OK, OK])
     assert answer(graph.invoke(say())) == "['R1', 'R2']"
@@ -270,7 +273,8 @@ def test_a_plan_that_is_wrong_goes_back_before_anything_is_written(line, cause):
     [
         "while list_orders():\n    pass",
         "for n in itertools.count():\n    list_orders()",
-        "while True:\n    try:\n        get_order('x')\n        break\n    except Exception:\n        pass",
+        "while True:\n    try:\n        get_order('x')\n        break\n"
+        "    except Exception:\n        pass",
     ],
 )
 def test_an_endless_loop_of_calls_is_stopped_and_goes_back_with_its_line(loop):
@@ -304,3 +308,18 @@ def test_the_planner_is_shown_what_was_printed():
     graph, model = agent(Shop().tools, block("print(*list_orders(), None, sep='|')"), "Three.")
     graph.invoke(say())
     assert "a|b|c|" in model.prompts[1]
+
+
+@pytest.mark.parametrize(
+    ("source", "error"),
+    [
+        ("x = 1\ndel x\nmail(str(x is None))", "NameError"),
+        ("mail(format(None, '>5'))", "TypeError"),
+        ("mail(f'{datetime.date(2026, 3, 1):>12}')", "to pad it"),
+        ("mail(f'Orders: {list_orders}')", "a function is not text"),
+        ("name = 'a'\nmail(f'Dear {name.upper}')", "a function is not text"),
+    ],
+)
+def test_what_the_sandbox_would_do_otherwise_than_cpython_is_an_error(source, error):
+    shop = Shop()
+    assert error in errors(run(source, shop.tools))[0] and shop.mails == []
