@@ -189,17 +189,20 @@ class Statements:
         needed = compiled.statement.outside - namespace.given
         inputs = self._outside(needed) if needed else {}
         host.begin(committed=not compiled.runnable.restartable)
+        wanted: Wanted | None = None
         try:
-            wanted: Wanted | None = await namespace.interpreter.run(
+            wanted = await namespace.interpreter.run(
                 compiled.runnable.code,
                 {**inputs, "_plan_ready": ready, "_plan_blocking": blocking},
                 host.functions,
             )
-        except BaseException as error:
-            if host.committed or not isinstance(error, CodeError) or error.fatal:
-                await namespace.reset()
-            if isinstance(error, CodeError):
+        except CodeError as error:
+            if error.kind != "SystemExit":
+                if host.committed or error.fatal:
+                    await namespace.reset()
                 raise host.explain(error) from None
+        except BaseException:
+            await namespace.reset()
             raise
         namespace.given.update(inputs)
         return wanted

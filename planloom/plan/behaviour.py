@@ -5,6 +5,7 @@ Where the text leaves it open, code is taken to do more than it does.
 
 import ast
 import enum
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -74,7 +75,7 @@ class Effects(NamedTuple):
     """A result or a part of it may be a function or an iterator."""
 
     def __or__(self, other: "Effects") -> "Effects":
-        return Effects._make(a | b for a, b in zip(self, other, strict=True))  # type: ignore[operator]
+        return Effects._make(map(operator.or_, self, other))
 
     @property
     def makes_calls(self) -> bool:

@@ -145,11 +145,12 @@ class Program(Names):
             effects = self.effects(tree, own)
         binds = [*text.binds, *sorted(effects.rebinds)]
         needs = effects.reads | {*binds} - text.surely_binds
-        is_one_call = self._only_a_call(tree)
+        results = self._results(node, binds, effects.changes | text.iterated)
+        is_one_call = self._only_a_call(tree) and len(results) == isinstance(node, ast.Assign)
         statement = Statement(
             source,
             effects,
-            self._results(node, binds, effects.changes | text.iterated),
+            results,
             frozenset(n for n in needs if n not in self.bound_by and n not in self.functions),
             sorted(self._dependencies(step_id, effects, binds, is_one_call) - {step_id}),
             is_one_call,

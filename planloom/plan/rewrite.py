@@ -21,11 +21,6 @@ from planloom.plan.syntax import in_scope, parse_python, runtime_call
 
 _TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
 _TYPES |= {"list": "array", "dict": "object"}
-# These catch the runtime's two signals, and leave errors their traceback.
-_HANDLERS = [
-    ast.ExceptHandler(ast.Name("KeyboardInterrupt"), None, [ast.Expr(runtime_call("give_way"))]),
-    ast.ExceptHandler(ast.Name("SystemExit"), None, [ast.Pass()]),
-]
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp
 
@@ -33,20 +28,23 @@ Comprehension = ast.ListComp | ast.SetComp | ast.DictComp
 @dataclass(frozen=True)
 class Runnable:
     code: str
-    """Its value is None once it has ended, and else the calls that it waits for."""
+    """Its value is None once it has ended, and else the calls that it waits for.
+
+    It raises SystemExit if it ends the plan.
+    """
     restartable: bool
     """It changes nothing before its calls have returned, or before `_plan.commit`."""
-    tree: ast.stmt
+    tree: ast.Module
 
     def own_line(self, line: int | None) -> int:
         """The statement's own line for a line of `code`."""
-        reread = parse_python(self.code).body[1]
+        reread = ast.Module(parse_python(self.code).body[1:-1], [])
         pairs = zip(_statements(reread), _statements(self.tree), strict=False)
         return next((own.lineno for written, own in pairs if written.lineno == line), 1)
 
 
-def _statements(tree: ast.stmt) -> list[ast.stmt]:
-    return [node for node in ast.walk(tree) if isinstance(node, ast.stmt)][1:]
+def _statements(tree: ast.Module) -> list[ast.stmt | ast.ExceptHandler]:
+    return [node for node in ast.walk(tree) if isinstance(node, ast.stmt | ast.ExceptHandler)]
 
 
 def prelude(functions: Mapping[str, Function]) -> str:
@@ -62,14 +60,25 @@ def runnable(statement: Statement, names: Names) -> Runnable:
     restartable &= not (statement.effects.mutates or walrus)
     looks_ahead = isinstance(only, ast.For) and names.is_pure(only.iter) and not walrus
 
-    tree = ast.fix_missing_locations(_Rewriter(names).visit(tree))
-    if isinstance(only, ast.For) and looks_ahead:
-        only.iter = runtime_call("commit", only.iter)
-    elif isinstance(only, ast.Expr):
+    tree = _Rewriter(names).visit(tree)
+    if isinstance(only, ast.Expr):
         only.value = runtime_call("keep", only.value)
-    guarded = ast.Try(bridge(tree).body, _HANDLERS, [], [])
-    code = f"_plan.begin(_plan_ready, _plan_blocking)\n{ast.unparse(guarded)}\n_plan.end()"
-    return Runnable(code, restartable or looks_ahead, guarded)
+    if isinstance(only, ast.For) and looks_ahead:
+        items = ast.copy_location(ast.Assign([_name("items", ast.Store)], only.iter), only)
+        only.iter = runtime_call("commit", _name("items"))
+        tree.body = [_giving_way([*tree.body[:-1], items], then=[only])]
+    elif restartable:
+        tree.body = [_giving_way(tree.body, then=[])]
+    tree = bridge(ast.fix_missing_locations(tree))
+    code = f"_plan.begin(_plan_ready, _plan_blocking)\n{ast.unparse(tree)}\n_plan.end()"
+    return Runnable(code, restartable or looks_ahead, tree)
+
+
+def _giving_way(body: list[ast.stmt], then: list[ast.stmt]) -> ast.stmt:
+    """`then` stays outside the `try`, since an error that passes a handler loses its line."""
+    signal = ast.Name("KeyboardInterrupt", ast.Load())
+    handler = ast.ExceptHandler(signal, None, [ast.Expr(runtime_call("give_way"))])
+    return ast.Try(body, [handler], then, [])
 
 
 def _name(name: str, context: type[ast.Load | ast.Store] = ast.Load) -> ast.Name:

@@ -323,3 +323,19 @@ def test_the_planner_is_shown_what_was_printed():
 def test_what_the_sandbox_would_do_otherwise_than_cpython_is_an_error(source, error):
     shop = Shop()
     assert error in errors(run(source, shop.tools))[0] and shop.mails == []
+
+
+@pytest.mark.parametrize(
+    "head", ["for i in 'ax':", "if (i := 'x'):", "i = 'x'\nwhile i:", "for _, i in zip('a', 'x'):"]
+)
+@pytest.mark.parametrize("fault", ["get_order(i)", "assert i == 'a'", "[get_order(i) for _ in i]"])
+def test_an_error_inside_a_block_has_its_own_line(head, fault):
+    source = f"x = 1\n{head}\n    x += 1\n\n    {fault}\n    x += 1"
+    [error] = errors(run(source, Shop().tools))
+    assert error.startswith(f"line {source.count(chr(10))}: ")
+
+
+def test_a_call_whose_argument_changes_a_variable_records_that_variable():
+    graph, _ = agent(Shop().tools, block("answer(str(ids))"), saved=True)
+    graph.invoke({"plan": "ids = list_orders()\nget_order(ids.pop())\nanswer('Read.')"}, THREAD)
+    assert answer(graph.invoke(say(), THREAD)) == "['a', 'b']"
