@@ -270,4 +270,5 @@ class Host:
 
     def _endless_loop(self) -> StepError:
         said = f"its loop does not end: it was stopped at call {self._started}"
-        return StepError("refused", self._where() + said)
+        remedy = "if so many are meant, give it a bound with `for _ in range(…)`"
+        return StepError("refused", f"{self._where()}{said} ({remedy})")

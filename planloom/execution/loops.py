@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from planloom.plan.values import fingerprint
 from planloom.storage.turn_journal import Position, TurnJournal
 
-_SAME_WRITES, _SAME_READS, _SAME_RESULTS, _MOST_CALLS = 20, 100, 1000, 50_000
+_SAME_WRITES, _SAME_READS, _SAME_RESULTS, _MOST_CALLS = 20, 100, 1000, 20_000
 
 
 class _Read(NamedTuple):
