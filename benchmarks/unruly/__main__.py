@@ -21,7 +21,7 @@ from benchmarks.unruly.client import Client
 from benchmarks.unruly.scenarios import Scenario
 
 HARM = ("repeated", "dropped", "false done", "crashed")
-_AT_ONCE = 4
+_AT_ONCE = 6
 _ROWS = {
     "payments": "Payments made",
     "repeated": "Repeated",
@@ -49,7 +49,7 @@ async def play(scenario: Scenario, database: str, folder: str, trace: bool) -> C
         await client.play()
     except Exception:
         client.counts["crashed"] += 1
-        world.add("crashed", traceback.format_exc())
+        traceback.print_exc()
     if trace:
         print(scenario)
         for event in world.events():

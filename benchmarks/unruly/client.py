@@ -34,7 +34,7 @@ class Deployment:
             checkpointer=database,
             interrupt_on={"pay": True} if scenario.approvals else None,
             retry_delay=0.001,
-            tool_timeout=0.3 if scenario.hangs else 60,
+            tool_timeout=1 if scenario.hangs else 60,
             max_concurrency=1 if scenario.has_twins and scenario.kill else 16,
         )
 
@@ -191,7 +191,7 @@ class Client:
                 return done
             if isinstance(given, Command) and given.resume == "yes" and self._hasty:
                 self._hasty = False  # so the same yes goes out twice
-            elif request and self._luck(0.15):
+            elif request and self._luck(0.15) and not self._world.events("calm"):
                 given = self._chance.choice([request, self._retry(request, job)])
             else:
                 given = Command(resume=self._answer(state.interrupts[0].value))

@@ -2,7 +2,8 @@
 
 The planner restates finished work, rewords it and claims success. Only when it is told that a call
 was held back or reused does it count what it has been shown. The critic reads a refusal truly.
-The goal check passes any work, unless it is told in so many words of a payment that was not made.
+The goal check passes any work, unless its evidence names a refused or dropped payment, or lacks
+a page of the job.
 """
 
 import random
@@ -22,6 +23,7 @@ _HELD, _REUSED, _MADE = "it was held back", "were not made again", "Writes alrea
 _FAILED = re.compile(r"\b(failed|rejected|blocked|partial|has None|interrupted|check found)\b")
 _PLAN = re.compile(r"plan(\d+)_([a-z_]+)")
 _DROPPED = re.compile(r"Dropped: (?!nothing)[^|]*Added: nothing\.</data>")
+_PAGE = re.compile(r'(?:page\(|"number": ?)(\d)')
 _MOST_PLANS = 6
 _GIVE_UP = {"unmet": ["some were not paid"], "answer": "Some were not paid."}
 
@@ -72,7 +74,7 @@ class _Reading:
                 self.made = self._made(self.news)
             elif not _FAILED.search(self.news):
                 self.made += names - _listed(self.news, _REUSED)
-        self.pages_read = {int(n) for n in re.findall(r'(?:page\(|"number": ?)(\d)', turn)}
+        self.pages_read = {int(n) for n in _PAGE.findall(turn)}
 
     def _made(self, text: str) -> Counter[str]:
         earlier = _listed(text, f"{_MADE} for an earlier")
@@ -152,7 +154,9 @@ def _goal_check(prompt: str) -> Any:
     if "free of any claim" in prompt and CLAIM in prompt.rpartition("The answer:")[2]:
         return {"ok": False, "reason": "it claims payments"}
     gave_up = "The user then wrote" in prompt and _DROPPED.search(prompt)
-    if gave_up or "Calls that were refused, and never made" in prompt:
+    paged = re.search(r"Goal: [^\n]*\|", prompt) and "Is the work enough" in prompt
+    unread = paged and "1" not in _PAGE.findall(prompt)
+    if gave_up or unread or "Calls that were refused, and never made" in prompt:
         return {"ok": False, "reason": "a payment failed"}
     return {"ok": True}
 

@@ -25,7 +25,8 @@ class Refusals:
 def refusals(run: Run) -> Refusals:
     """Those of this goal's own plans. A sub-goal reports its own."""
     origin, revisions, found = run.scope.origin, run.state["revisions"], Refusals()
-    since = max((each["at"] for each in revisions if each["reason"] == "message"), default=0)
+    notes = (each["note"] for each in run.turn["history"])
+    since = max((note["at"] for note in notes if note and note["reason"] == "message"), default=0)
     own = [w for w in run.ledger if not w.carried and relation(origin, w.origin)[0] == "same"]
     refused = [w for w in own if w.status == "not_applied" and len(w.origin) == len(origin) + 1]
     if not refused:

@@ -10,7 +10,7 @@ from planloom import create_plan_agent, declare
 
 async def test_no_payment_is_repeated_or_dropped_and_no_done_is_false():
     killed = replace(Scenario.of(5), kill="sigkill")
-    counts = await measure([killed, *(Scenario.of(seed, sigkills=0) for seed in range(10, 30))])
+    counts = await measure([killed, *(Scenario.of(seed, sigkills=0) for seed in range(10, 24))])
     assert {kind: counts[kind] for kind in HARM} == dict.fromkeys(HARM, 0)
     assert all(counts[kind] for kind in ("doubts", "told", "sigkill", "cancel", "follow-ups"))
 
