@@ -95,7 +95,8 @@ class Client:
             self._intended -= self._owed  # the person gives up on these
             self._world.add("calm")
             self._kills = 0
-            return await self._follow_up(f" {models.MOVE_ON}")
+            await self._follow_up(f" {models.MOVE_ON}")
+            return
         if not done and self._luck(0.5):
             await self._unrelated_turn()
         done = await self._until_done(request, 1, scenario.names, done)

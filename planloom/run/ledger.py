@@ -257,7 +257,7 @@ class Ledger:
         await self._journal.claim_write(write)
 
     def replaced(self) -> set[str]:
-        """The keys of unfinished or carried writes whose target a later plan has since written to."""
+        """The keys of unfinished or carried writes whose target a later plan has written to."""
         made: dict[Hashable, list[Write]] = defaultdict(list)
         old: dict[tuple[Hashable, str], list[Write]] = defaultdict(list)
         for write in (each for each in self if each.tries):

@@ -125,3 +125,12 @@ def test_a_claim_of_a_write_that_was_shown_to_be_made_is_true():
 def test_what_is_neither_a_plan_nor_words_is_never_the_answer(text):
     state = agent([Bank().pay], *[text] * 8)[0].invoke(say("Pay ann."), THREAD)
     assert ending(state) != "done" and text not in answer(state)
+
+
+def test_a_message_during_a_pause_does_not_make_an_earlier_refusal_a_success():
+    judge = ScriptedModel(default=lambda asked: NO if "never made" in asked else OK)
+    plan = pay_catching("ann", then="mail('bob')")
+    tools, options = [Bank(ann=[DECLINED]).pay, mail], {"interrupt_on": {"mail": True}}
+    graph, _ = agent(tools, plan, judge=judge, **options)
+    assert turn(graph) == "approval"
+    assert turn(graph, "Send no receipt.") in ("partial", "failed")
