@@ -93,11 +93,17 @@ def read_inputs(given: Many, plan: dict[str, Any] | str | None = None) -> dict[s
 
 
 def _defaults(given: dict[str, Any] | str) -> dict[str, Any]:
+    """An input that is declared as `name: str` counts as having text for a default."""
     from planloom.plan import compiler
-    from planloom.plan.inputs import defaults_of
+    from planloom.plan.header import read_header
 
     plan = compiler.read_plan(given)
-    return plan.inputs | {name: value for name, (_, value) in defaults_of(plan).items()}
+    header, statements = (
+        read_header(plan.steps),
+        {(s.code or "").replace(" ", "") for s in plan.steps},
+    )
+    texts = {name: "" for name in header.required if f"{name}:str" in statements}
+    return plan.inputs | header.defaults | texts
 
 
 def read_plan(name: str) -> dict[str, Any] | str:

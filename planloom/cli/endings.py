@@ -4,7 +4,7 @@ from typing import Any
 
 from planloom.cli.board import usage_text
 from planloom.cli.changes import changes_of, tell_changes
-from planloom.cli.questions import choices, show_request, source_of_plan
+from planloom.cli.questions import choices, show_request
 from planloom.cli.runs import Runs, StoredRun
 from planloom.cli.terminal import counted, print_answer, print_json, safe, say
 
@@ -46,6 +46,16 @@ def tell_waiting(runs: Runs, run: StoredRun) -> None:
         say(f"In place of {word}: {' / '.join(others)}")
 
 
+def _print_plan(state: dict[str, Any], goal: str) -> None:
+    """In a form that `--plan` takes."""
+    from planloom.plan.schema import Plan
+    from planloom.saving.files import as_source
+    from planloom.saving.inputs import escape
+
+    plan = Plan.read(state | {"goal": escape(goal) or None})
+    print(safe(source), end="") if (source := as_source(plan, {})) else print_json(plan.dump())
+
+
 def tell(
     runs: Runs, run: StoredRun, as_json: bool, *, seconds: float = 0, asked: bool = False
 ) -> int:
@@ -55,13 +65,8 @@ def tell(
     only_planned = bool(to_plan and plan["steps"])
     if as_json:
         print_json(as_data(runs, run))
-    elif only_planned and (source := source_of_plan(plan)):
-        print(safe(source))
     elif only_planned:
-        from planloom.plan.schema import Plan
-        from planloom.saving.inputs import escape
-
-        print_json(Plan.read(plan | {"goal": escape(run.goal) or None}).dump())
+        _print_plan(plan, run.goal)
     elif (answer := answer_of(runs, run)) is not None:
         print_answer(answer)
     if run.request:

@@ -12,7 +12,7 @@ from planloom.plan.syntax import parse_code
 from planloom.plan.values import compact
 
 
-def defaults_of(plan: Plan) -> dict[str, tuple[int, Any]]:
+def _defaults(plan: Plan) -> dict[str, tuple[int, Any]]:
     """The leading `name = constant` statements, with their positions."""
     found: dict[str, tuple[int, Any]] = {}
     with contextlib.suppress(ExpressionError, ValueError, TypeError):
@@ -35,7 +35,7 @@ def with_inputs(plan: Plan, given: dict[str, Any]) -> dict[str, Any]:
 
     Raises UsageError for an input that the plan never uses while a default would stand in for it.
     """
-    defaults = defaults_of(plan)
+    defaults = _defaults(plan)
     text = compact(plan.model_dump(exclude={"inputs"}, exclude_defaults=True)) if given else ""
     words = set(re.findall(r"\w+", re.sub(r"\\[nt]", " ", text)))
     declared = plan.inputs.keys() | defaults.keys()

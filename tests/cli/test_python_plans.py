@@ -55,10 +55,10 @@ def test_a_bad_plan_gets_one_line_and_stores_no_run(source, cause):
 def test_plan_only_prints_python_that_can_be_run(model):
     source = '# Greet\nwrite_file("out.txt", "hello")\nanswer("Written.")'
     model.replies += [block(source)]
-    printed = planloom("run", "Write", "--plan-only").stdout
+    printed = planloom("run", "Write {{this}}", "--plan-only").stdout
     assert source in printed and not Path("out.txt").exists()
-    planloom("run", "--plan", python_file(printed), "--approve", "write_file")
-    assert Path("out.txt").read_text() == "hello"
+    done = as_json("run", "--plan", python_file(printed), "--approve", "write_file")
+    assert done["goal"] == "Write {{this}}" and Path("out.txt").read_text() == "hello"
 
 
 def test_a_review_shows_what_is_done_and_what_is_to_run_and_takes_a_python_file(model):
@@ -107,3 +107,21 @@ def test_a_table_to_approve_is_described_and_not_printed(call):
     plan = python_file(f'rows = [{{"n": n}} for n in range(1000, 3000)]\n{call}')
     said = planloom("run", "--plan", plan, status=4).stderr.partition("1 call to approve")[2]
     assert "Create o." in said and "2,000 rows" in said and "2999" not in said
+
+
+def test_an_input_that_is_declared_as_text_stays_text():
+    plan = python_file("code: str\ncount: int\nanswer(repr([code, count]))")
+    said = planloom("run", "--plan", plan, "--input", "code=42", "--input", "count=42").stdout
+    assert said == "['42', 42]\n"
+
+
+def test_the_planner_calls_a_plan_of_the_folder_and_its_writes_are_asked_about(model):
+    Path("plans").mkdir()
+    source = '"""Greet someone."""\nname = "all"\nwrite_file("hi.txt", name)\nanswer("Greeted.")'
+    python_file(source, "plans/greet.py")
+    model.replies += [block('answer(greet(name="team"))')]
+    model.default = {"ok": True}
+    assert "+team" in planloom("run", "Greet the team", status=4).stderr
+    assert "Greet someone." in prompt_of(model.requests[0])
+    planloom("resume", "last", "yes")
+    assert Path("hi.txt").read_text() == "team"
