@@ -54,7 +54,7 @@ def test_a_bad_plan_gets_one_line_and_stores_no_run(source, cause):
 
 def test_plan_only_prints_python_that_can_be_run(model):
     source = '# Greet\nwrite_file("out.txt", "hello")\nanswer("Written.")'
-    model.replies += [block(source)]
+    model.replies += [block(source), {"ok": True}]
     printed = planloom("run", "Write {{this}}", "--plan-only").stdout
     assert source in printed and not Path("out.txt").exists()
     done = as_json("run", "--plan", python_file(printed), "--approve", "write_file")
