@@ -176,3 +176,61 @@ def test_the_command_writes_the_page_and_replaces_only_a_report(tmp_path, monkey
     assert text(html.parse("report-___t1.html").getroot(), "answer") == "Answer found"
     with pytest.raises(UsageError, match="is not a report"):
         write_report(graph, config, "runs.db")
+
+
+async def test_a_python_plan_is_shown_as_its_source_with_statuses_calls_and_prints():
+    first = (
+        "```plan\n# Fetch <them>\nrows = [row(n) for n in (1, 2)]\nprint(len(rows), 'rows')\n```"
+    )
+    loop = "for n in (3, 1234):\n    row(n)"
+    second = f"```plan\n{loop}\nsend('never')\n```"
+    page = await report("Go", first, second, "No such row.", max_replans=0, retries=0)
+    statements = page.xpath("//summary[@class='statement']")
+    assert [(each[0].text, each.xpath("string(.//code[last()])")) for each in statements] == [
+        ("done", "rows = [row(n) for n in (1, 2)]"),
+        ("done", "print(len(rows), 'rows')"),
+        ("failed", loop),
+        ("blocked", "send('never')"),
+    ]
+    assert page.xpath("//samp/text()") == ["2 rows"]
+    assert re.search("Round 1 done # Fetch <them> .* 2 calls .* Round 2", text(page, "steps"))
+    assert re.search('Call 2 row .*{"n": 2} {"n": 2} Value', text(page, "step-0"))
+    assert re.search('{"n": 1234} .*no row 1234', text(page, "step-2"))
+
+
+async def test_a_statement_with_many_calls_gives_a_small_page():
+    page = await report("rows = [row(n) for n in range(1500)]", retries=0)
+    assert len(html.tostring(page)) < 200_000
+    assert re.search("Call 1,235 .*no row 1234.* 1,492 more calls", text(page, "step-0"))
+
+
+async def test_images_that_tools_returned_are_embedded_and_nothing_else_is():
+    def image(data, kind="image/png"):
+        return {"type": "image", "base64": data, "mime_type": kind}
+
+    others = [image("PHN2Zz4=", "image/svg+xml"), image("A" * 200 + '" onerror="x()')]
+    others += [{"type": "image", "url": "https://a.example/a.png"}]
+    page = await report(f"x = [look(each) for each in {[image('iVBORw0KGgo=')] * 2 + others}]")
+    assert page.xpath("//@src") == ["data:image/png;base64,iVBORw0KGgo="]
+    assert "iVBOR" not in text(page, "step-0") and not page.xpath("//@onerror")
+
+
+@pytest.mark.parametrize("secret", ['hun"ter\\2 &Zq9', "Zq9", "Zq9" + "kX7wPq2m" * 40])
+@pytest.mark.parametrize("as_default", [False, True])
+async def test_a_secret_input_is_nowhere_on_the_page(secret, as_default):
+    def login(text: str):
+        raise ToolException(f"refused {text!r}")
+
+    plan = """a = [look("x" * n + password) for n in (0, 110, 195)]
+print({"password": password}, db, city)
+send(password)
+login(password + db)"""
+    inputs = {"db": "postgres://app:Zq9word@host.example/shop", "city": "Oslo"}
+    given = {"plan": plan, "inputs": inputs | {"password": secret}}
+    if as_default:
+        given = {"plan": f"password = {secret!r}\n{plan}", "inputs": inputs}
+    graph = create_plan_agent(tools=[*TOOLS, login], checkpointer=InMemorySaver())
+    await graph.ainvoke(given, CONFIG)
+    page = html.fromstring(render_report(*await graph.aread(CONFIG))).find("body").text_content()
+    assert not re.search("Zq|hun|kX7w", page)
+    assert "Oslo" in page and "app:[redacted]@host.example" in page

@@ -6,7 +6,7 @@ import os
 from datetime import datetime
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jinja2
 from markupsafe import Markup
@@ -15,10 +15,13 @@ from planloom.errors import UsageError
 from planloom.plan.values import is_chinese
 from planloom.report import text
 from planloom.report.diagram import draw
+from planloom.report.images import images
+from planloom.report.secrets import Secrets
 from planloom.report.steps import MOST_STEPS, Records
 from planloom.report.timeline import Timeline
 from planloom.run.budget import Meter
 from planloom.state import State
+from planloom.storage.records import Write
 from planloom.storage.turn_journal import TurnJournal
 
 if TYPE_CHECKING:
@@ -30,7 +33,6 @@ __all__ = ["render_report", "write_report"]
 
 _TEXT_BUDGET = 300_000
 _LISTED = 100
-_WRITES = {"made": "made", "in_doubt": "in doubt", "skipped": "in doubt"}
 _TITLE = "<!doctype html>\n<!-- A Planloom report -->"
 
 
@@ -58,7 +60,7 @@ def render_report(state: State, journal: TurnJournal, name: str = "") -> str:
     waiting = not outcome and turn["next"] == "approval"
     values = sum(1 + len(step.shown) for step in records.listed)
     style = files(__name__).joinpath("page.css").read_text(encoding="utf-8")
-    return _TITLE + _template("page.html").render(
+    return _TITLE + _template("page.html", Secrets(journal)).render(
         style=Markup(style),
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
         lang="zh-CN" if is_chinese(turn["goal"]) else "en",
@@ -74,6 +76,7 @@ def render_report(state: State, journal: TurnJournal, name: str = "") -> str:
         records=records,
         diagram=draw(records.steps[:MOST_STEPS]),
         timeline=Timeline(records),
+        images=images(records),
         writes=_writes(journal),
         usage=Meter(journal).usage(),
         room=min(max(_TEXT_BUDGET // max(values, 1), 200), 4000),
@@ -81,18 +84,19 @@ def render_report(state: State, journal: TurnJournal, name: str = "") -> str:
     )
 
 
-def _writes(journal: TurnJournal) -> list[dict[str, Any]]:
+def _writes(journal: TurnJournal) -> list[Write]:
     """From the journal, which has those of an unfinished run too. The troubling ones come first."""
     writes = [
-        vars(write)
-        | {"status": _WRITES[write.status], "problem": write.failed_check or write.wrong_input}
-        for write in sorted(journal.writes(), key=lambda write: write.at)
-        if write.status in _WRITES and not (write.carried and write.status != "in_doubt")
+        write
+        for write in journal.writes()
+        if write.may_have_happened and not (write.carried and write.status != "in_doubt")
     ]
-    return sorted(writes, key=lambda write: write["status"] == "made" and not write["problem"])
+    return sorted(
+        writes, key=lambda w: (w.status == "made" and not (w.failed_check or w.wrong_input), w.at)
+    )
 
 
-def _template(name: str) -> jinja2.Template:
+def _template(name: str, secrets: Secrets) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, ""),
         autoescape=True,
@@ -100,8 +104,10 @@ def _template(name: str) -> jinja2.Template:
         lstrip_blocks=True,
         finalize=text.visible,
     )
+    # Every text of the run reaches the page through one of the first two.
     environment.filters |= {
-        each.__name__: each
-        for each in (text.excerpt, text.line, text.markdown, text.number, text.seconds)
+        "excerpt": lambda value, room: secrets.hide(text.excerpt(value, room)),
+        "line": lambda value, cells: secrets.hide(text.line(value, cells)),
+        **{each.__name__: each for each in (text.markdown, text.number, text.seconds)},
     }
     return environment.get_template(name)

@@ -8,6 +8,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from planloom.plan.order import Order
+from planloom.plan.schema import Step
+from planloom.plan.syntax import free_names, parse_code
 from planloom.report.steps import Traced
 
 _WIDTH = 1064
@@ -80,7 +82,7 @@ def _dependencies(
 ) -> tuple[dict[Traced, list[Traced]], dict[Traced, list[Traced]]]:
     """What each step uses, and all that it waits for."""
     # The tools themselves are not at hand, but the journal shows which of them wrote.
-    wrote = {traced.step.tool for traced in steps if traced.writes}
+    wrote = {call.record.tool for traced in steps for call in traced.calls if call.record.write}
     names = {n for t in steps for b in t.step.bodies for n in [b.tool, *(b.tools or ())] if n}
     tools: dict[str, Any] = {name: SimpleNamespace(writes=name in wrote) for name in names}
     by_id: dict[str, Traced] = {}
@@ -90,10 +92,18 @@ def _dependencies(
         by_id |= {traced.step.id: traced for traced in plan}
         for traced in plan:
             used = sorted(traced.step.names & by_id.keys() - {traced.step.id})
-            uses[traced] = [by_id[name] for name in used if name not in traced.step.after]
+            uses[traced] = [by_id[name] for name in used if _uses(traced.step, by_id[name].step)]
             earlier = [] if traced.dropped else order.add(traced.step)
             waits[traced] = [by_id[name] for name in dict.fromkeys([*used, *earlier])]
     return uses, waits
+
+
+def _uses(step: Step, other: Step) -> bool:
+    """Whether it needs the other's result, and does not only come after it."""
+    if not step.code:
+        return other.id not in step.after
+    reads = {name.id for name in free_names(parse_code(step.code))}
+    return not reads.isdisjoint(other.variables or [other.id])
 
 
 def _columns(
@@ -102,7 +112,7 @@ def _columns(
     plans = list(dict.fromkeys(traced.entry.get("plan") for traced in steps))
     depth: dict[Traced, int] = {}
     for plan in plans:  # a later plan starts where the work of the earlier ones ended
-        floor = max((at + 1 for traced, at in depth.items() if traced.calls), default=0)
+        floor = max((at + 1 for traced, at in depth.items() if traced.record.items), default=0)
         for traced in ordered:
             if traced.entry.get("plan") == plan:
                 depth[traced] = max([floor, *(depth[other] + 1 for other in waits[traced])])

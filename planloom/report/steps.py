@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from planloom.plan.media import without_media
 from planloom.plan.schema import Step
 from planloom.run.results import current_steps
 from planloom.state import FINISHED, State, StepState
@@ -33,8 +34,19 @@ class Call:
     record: CallRecord
 
     @property
-    def item(self) -> int:
-        return _place(self.key)[-2:][0]
+    def place(self) -> list[int]:
+        return _place(self.key)
+
+
+@dataclass(frozen=True)
+class ShownCall:
+    record: CallRecord
+    number: int
+    """That of its item, or in a statement its own."""
+    value: Any
+    fault: str
+    passed_check: bool
+    """The user's own check has passed it."""
 
 
 @dataclass
@@ -51,12 +63,17 @@ class Traced:
     record: StepRecord
     """Its times and items."""
     calls: list[Call]
+    """In the order of its items. A statement's own value is not among them."""
     dropped: bool
     """A revision has taken it out of the plan."""
     anchor: str = ""
-    shown: list[dict[str, Any]] = field(default_factory=list)
+    shown: list[ShownCall] = field(default_factory=list)
     subgoals: list[SubGoal] = field(default_factory=list)
     subgoal_count: int = 0
+    round: int = 0
+    """Which reply of the planner it came with, from 1."""
+    value: Any = None
+    """What a statement left in its variables."""
 
     @cached_property
     def step(self) -> Step:
@@ -64,11 +81,12 @@ class Traced:
 
     @property
     def status(self) -> str:
-        return str(self.entry.get("status", "pending"))
+        return self.entry["status"]
 
     @property
-    def writes(self) -> bool:
-        return any(call.record.write for call in self.calls)
+    def count(self) -> int | None:
+        """Its items, or a statement's calls if it made several."""
+        return len(self.calls) if self.step.code and self.calls[1:] else self.entry.get("items")
 
     @property
     def time(self) -> float | None:
@@ -94,7 +112,10 @@ class Records:
         """By the key of their step, or else of their sub-goal, which is empty at the top."""
         self._agents: dict[str, list[tuple[str, SubGoalRecord]]] = defaultdict(list)
         for key, record in journal.calls():
-            self.calls[Position.of(key).step].append(Call(key, record))
+            if record.kind != "code":
+                self.calls[Position.of(key).step].append(Call(key, record))
+        for calls in self.calls.values():
+            calls.sort(key=lambda call: (call.place, call.record.start))
         for reply in journal.replies():
             self.replies[reply.step or ["", *reply.subgoals][-1]].append(reply)
         states = [state]
@@ -115,14 +136,21 @@ class Records:
         pairs.sort(key=lambda pair: order.get(pair[0].get("plan", ""), len(order)))
         current = current_steps(self.journal, [entry for entry, _ in pairs])
         return [
-            Traced(e, self.journal.step(e["key"]), self.calls.get(e["key"], []), dropped)
-            for e, (_, dropped) in zip(current, pairs, strict=True)
+            Traced(
+                entry,
+                self.journal.step(entry["key"]),
+                self.calls.get(entry["key"], []),
+                dropped,
+                round=order.get(entry.get("plan", ""), len(order)) + 1,
+            )
+            for entry, (_, dropped) in zip(current, pairs, strict=True)
         ]
 
     def _list(self, steps: list[Traced]) -> None:
         for traced in steps:
             traced.anchor = f"step-{len(self.listed)}"
             traced.shown = self._shown(traced)
+            traced.value = self._own_value(traced)
             self.listed.append(traced)
         for traced in steps:
             agents = self._agents.get(traced.entry["key"], [])
@@ -135,27 +163,29 @@ class Records:
                     traced.subgoals.append(SubGoal(key, record.label, record.state, inner))
                     self._list(_troubled_first(inner, room))
 
-    def _shown(self, traced: Traced) -> list[dict[str, Any]]:
+    def _own_value(self, traced: Traced) -> Any:
+        """Unless it is only the result of its one call, which is shown anyway."""
+        own = self.journal.find_call(traced.record.items[0].result) if traced.record.items else None
+        if not own or own.kind != "code" or own.same:
+            return None
+        return without_media(self.journal.value(traced.record.items[0].result or ""))
+
+    def _shown(self, traced: Traced) -> list[ShownCall]:
         """The calls worth reading: those that went wrong, and then the first."""
-        faults = {i.result: i.error for i in traced.record.items if i.error}
-
-        def fault(call: Call) -> str:
-            return call.record.error or faults.get(call.key) or self.journal.verdict(call.key) or ""
-
-        calls = sorted(traced.calls, key=lambda call: (not fault(call), call.item))[:_MOST_CALLS]
-        return [
-            call.record.dump()
-            | {
-                "item": call.item,
-                "fault": fault(call),
-                "checked": self.journal.verdict(call.key) is not None,
-                "has_value": call.record.value is not None or not call.record.failure,
-                "value": self.journal.value(call.key),
-                "start": call.record.start,
-                "end": call.record.end,
-            }
-            for call in sorted(calls, key=lambda call: (call.item, call.record.start))
+        journal, of_items = self.journal, {i.result: i.error for i in traced.record.items}
+        faults = [
+            call.record.error or of_items.get(call.key) or journal.verdict(call.key) or ""
+            for call in traced.calls
         ]
+        chosen = sorted(range(len(faults)), key=lambda at: not faults[at])[:_MOST_CALLS]
+        shown = []
+        for at in sorted(chosen):
+            call = traced.calls[at]
+            number = (at if traced.step.code else call.place[0]) + 1
+            value = without_media(journal.value(call.key))
+            passed = journal.verdict(call.key) == ""
+            shown.append(ShownCall(call.record, number, value, faults[at], passed))
+        return shown
 
 
 def _place(key: str) -> list[int]:

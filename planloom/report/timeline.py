@@ -44,9 +44,7 @@ def _bar(record: CallRecord | ReplyRecord) -> Bar:
     if isinstance(record, ReplyRecord):
         return Bar(record.start, record.end, "model")
     kind = "write" if record.write else "read" if record.tool else record.kind
-    return Bar(
-        record.start, record.end, "failed" if record.failure else kind.replace("code", "python")
-    )
+    return Bar(record.start, record.end, "failed" if record.failure else kind)
 
 
 class Timeline:
@@ -80,7 +78,6 @@ class Timeline:
         for traced in (each for each in steps if each.anchor):
             # A think step's time is that of its model calls, which are drawn instead.
             calls = [call.record for call in traced.calls if call.record.kind != "think"]
-            calls = [call for call in calls if call.kind != "code"] or calls
             replies = self._records.replies.get(traced.entry["key"], [])
             row = Row(traced.step.id, depth, [*map(_bar, calls), *map(_bar, replies)], traced)
             if traced.status == "running" or (traced.status == "waiting" and not row.bars):

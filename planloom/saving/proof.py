@@ -87,7 +87,7 @@ class Proof:
         lines = (line.strip() for _, text in self._results for line in text.splitlines())
         inside = [v for v in dict.fromkeys(lines) if 1 < len(v) <= _LONGEST_VALUE and v in whole]
         numbers = [*(v for v in written if v not in texts), *_WITH_DIGIT.findall(whole)]
-        effects = _text([[call.record.args for call in trace.writes], trace.answer])
+        effects = _text([trace.written, trace.answer])
         for value in dict.fromkeys([*numbers, *(each.strip() for each in texts), *inside]):
             has_word = any(map(str.isalnum, as_text(value)))
             if not has_word or mentions(self.known, value) or not mentions(came_out, value):

@@ -26,6 +26,8 @@ class Trace:
     requests: list[Any] = field(default_factory=list)
     """The arguments of each call."""
     writes: list[Recorded] = field(default_factory=list)
+    written: list[Any] = field(default_factory=list)
+    """The arguments of the writes, which the journal has only shortened."""
     answer: Any = None
     error: str | None = None
     """Why it could not go on."""
@@ -58,7 +60,6 @@ class _Player:
         self._replies: dict[str, Reply] = {}
         self._ended = False
         self._entries = {entry["id"]: entry for entry in recording.state["plan"]["steps"]}
-        self._skipped: set[str] = set()
 
     async def close(self) -> None:
         if self._interpreter:
@@ -80,7 +81,7 @@ class _Player:
         if stray := outside & earlier - known:
             raise _StoppedError(f"it uses {min(stray)}, which is not its own")
 
-    def _answer(self, identity: str, name: str, args: tuple[Any, ...], named: Any) -> Reply:
+    def _answer(self, identity: str, name: str, args: tuple[Any, ...], named: Any) -> Recorded:
         self.trace.requests.append([*args, *named.values()])
         calls, used = self._recording.answers.get(identity), self._used[identity]
         self._used[identity] += 1
@@ -90,8 +91,10 @@ class _Player:
         if (calls[0].is_write and used >= len(calls)) or self._calls_left < 0:
             raise _StoppedError(f"it calls {describe(name, args, named)} more often than the run")
         call = calls[min(used, len(calls) - 1)]
-        self.trace.writes += [call] if call.is_write else []
-        return bool(call.record.failure), call
+        if call.is_write:
+            self.trace.writes.append(call)
+            self.trace.written.append(self.trace.requests[-1])
+        return call
 
     async def _statement(self, step: Step) -> frozenset[str]:
         statement = self._program.add(step.id, step.code or "")
@@ -133,7 +136,8 @@ class _Player:
             identity = identify(name, args, keywords)
         except TypeError as error:
             return True, f"{name}(): {error}"
-        failed, call = self._answer(identity, name, args, keywords)
+        call = self._answer(identity, name, args, keywords)
+        failed = bool(call.record.failure)
         return failed, call.record.error if failed else recording.journal.value(call.key)
 
     async def _values(self, template: Any, names: dict[str, Any], item: int = 0) -> dict[str, Any]:
@@ -148,7 +152,7 @@ class _Player:
         return await sandbox.evaluate(expression, names, item)
 
     async def _json_step(self, step: Step) -> None:
-        """Whether it and its items are skipped is taken from the run, where a skip came first."""
+        """An item that the run skipped is skipped, so the rules for that are not copied."""
         record = self._recording.journal.step(self._entries[step.id]["key"])
         if not record.many and all(item.status == "skipped" for item in record.items):
             self._names[step.id] = None
@@ -187,8 +191,8 @@ class _Player:
         # A prompt's holes are part of its identity, so it is known by its place instead.
         identity = result.rpartition("/")[2]
         identity = self._recording.identity(body.tool, (), args) if body.tool else identity
-        failed, call = self._answer(identity, body.tool or body.kind, (), args)
-        return failed, self._recording.journal.value(call.key)
+        call = self._answer(identity, body.tool or body.kind, (), args)
+        return bool(call.record.failure), self._recording.journal.value(call.key)
 
 
 def _in_order(steps: list[Step]) -> list[Step]:

@@ -128,6 +128,12 @@ def test_a_total_that_the_planner_worked_out_is_not_frozen_in(world):
     assert world.done == [(5, 0, "")]
 
 
+def test_a_figure_far_into_a_long_text_is_not_frozen_in(world):
+    later = block('r = [send("x " * 200 + "The total is 38.") for _ in late]\nanswer(f"{r}")')
+    world.run("Report the total", SCOUT, later, "It needs judgement.")
+    assert "38" not in world.save().source
+
+
 def test_an_answer_that_quotes_a_result_is_left_to_a_model(world):
     later = block('done = [refund(o["id"]) for o in late]\nanswer(f"{len(done)} done: 17")')
     world.run("Refund late orders", SCOUT, later)
