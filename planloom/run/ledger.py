@@ -1,11 +1,11 @@
 """The ledger of a turn's writes, which says of each call whether it has been made before."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from planloom.run.targets import Target
+from planloom.run.targets import Target, is_named_as_lookup
 from planloom.storage.records import CallRecord, Origin, Site, Write
 from planloom.storage.turn_journal import TurnJournal
 
@@ -27,6 +27,15 @@ def relation(new: Origin, old: Origin) -> tuple[Relation, Site]:
         if ours != theirs:
             return "sibling", theirs
     return "same", old[-1]
+
+
+def comes_after(new: Write, old: Write) -> bool:
+    """Whether it was planned, or run anew, once the old one's result was known."""
+    return new.at > old.at and relation(new.origin, old.origin)[0] != "sibling"
+
+
+def _target(write: Write) -> Hashable:
+    return write.tool, Target(write.args).key
 
 
 @dataclass(frozen=True)
@@ -123,12 +132,14 @@ class Ledger:
         earlier.sort(
             key=lambda w: (w.status == "made", w.origin[-1].item != intent.origin[-1].item)
         )
-        if earlier:
-            if earlier[0].status == "made" and not self._is_redone_by(intent, earlier[0]):
-                return Repeat(earlier[0])
-            return self._take_over(earlier[0], intent)
-        if reworded := self._same_target(intent):
+        if earlier and earlier[0].status == "made" and not self._is_redone_by(intent, earlier[0]):
+            return Repeat(earlier[0])
+        # A call that was refused may since have gone through in other words.
+        is_new = not (earlier and earlier[0].may_have_happened)
+        if is_new and (reworded := self._reworded(intent)):
             return Repeat(reworded)
+        if earlier:
+            return self._take_over(earlier[0], intent)
         number = self._counts.get(intent.fingerprint, 0)
         write = Write(
             intent.fingerprint, number, intent.origin, intent.tool, args=intent.target.args
@@ -163,14 +174,16 @@ class Ledger:
         in_place = write.origin[-1].item == ours.item
         return site.plan not in intent.continued and in_place and not past_it
 
-    def _same_target(self, intent: Intent) -> Write | None:
-        if intent.again or intent.always_runs:
+    def _reworded(self, intent: Intent) -> Write | None:
+        """A write of work that is being planned again, for the same target but in other words."""
+        if intent.again or intent.always_runs or is_named_as_lookup(intent.tool):
             return None
         for write in self._by_target[intent.tool, intent.target.first].elsewhere(intent.origin):
             kind, site = relation(intent.origin, write.origin)
             replaced = kind == "rerun" or site.plan not in intent.continued
             sound = write.status == "made" and not (write.failed_check or write.wrong_input)
-            if replaced and sound and not write.safe and intent.target.matches(Target(write.args)):
+            differs = write.fingerprint != intent.fingerprint and not write.safe
+            if replaced and sound and differs and intent.target.matches(Target(write.args)):
                 return write
         return None
 
@@ -198,16 +211,24 @@ class Ledger:
             index.add(write)
         return write
 
-    def _take_over(self, write: Write, intent: Intent) -> Write:
+    def _move(self, write: Write, origin: Origin) -> Write:
         for index in self._indexes(write):
             index.remove(write)
+        write.origin, write.wrong_input, write.carried = origin, "", False
+        return self._add(write)
+
+    def _take_over(self, write: Write, intent: Intent) -> Write:
         write.reused |= write.status == "made"
         # A fork asks for its other branch's writes as a matter of course.
         kind, site = relation(origin := intent.origin, write.origin)
         seen = write.carried or site.plan in intent.branch or len(origin) > 1
         write.replanned = write.reused and kind == "other_plan" and seen
-        write.origin, write.wrong_input, write.carried = origin, "", False
-        return self._add(write)
+        return self._move(write, origin)
+
+    def confirm(self, write: Write, origin: Origin, result: str) -> None:
+        """Settle a write in doubt as made, and as this call's own."""
+        self._move(write, origin)
+        write.status, write.result, write.error = "made", result, ""
 
     def _track(self, write: Write) -> None:
         unsure = write.status in ("in_doubt", "skipped")
@@ -215,6 +236,11 @@ class Ledger:
             self._troubled[write.key] = write
         else:
             self._troubled.pop(write.key, None)
+        if write.status == "made":  # a person has let it take the place of these
+            doubts = (w for w in self._troubled.values() if w.status != "made")
+            for doubt in [w for w in doubts if comes_after(write, w)]:
+                if _target(doubt) == _target(write):
+                    del self._troubled[doubt.key]
         if write.tries and not write.reused:
             self._first_step.setdefault((write.origin[-1].plan, write.tool), write.origin[-1].step)
             self._latest = max(self._latest or write, write, key=lambda each: each.at)
@@ -230,18 +256,37 @@ class Ledger:
         self._troubled.pop(write.key, None)  # until it ends, or is found cut off
         await self._journal.claim_write(write)
 
+    def replaced(self) -> set[str]:
+        """The keys of unfinished or carried writes whose target a later plan has since written to."""
+        made: dict[Hashable, list[Write]] = defaultdict(list)
+        old: dict[tuple[Hashable, str], list[Write]] = defaultdict(list)
+        for write in (each for each in self if each.tries):
+            target = _target(write)
+            if write.status == "made" and not write.carried:
+                made[target].append(write)
+            else:
+                old[target, write.origin[-1].plan].append(write)
+        keys: set[str] = set()
+        for (same, _), twins in old.items():
+            later = (write for write in made[same] if comes_after(write, twins[-1]))
+            keys.update(twin.key for twin, _ in zip(twins, later, strict=False))
+        return keys
+
     def still_open(self, done: bool) -> list[Write]:
         """What the thread's next turn must know of, once this one has ended.
 
-        A turn that ends done closes its own writes, and the earlier ones of the tools that it used.
+        A turn that ends done closes its own writes. It closes those of earlier turns only if it has
+        taken their work up and left no refusal, so another job with the same tool leaves them open.
         Only an answer closes a doubt.
         """
-        tried = [write for write in self if write.tries]
+        tried, replaced = [write for write in self if write.tries], self.replaced()
         if not done:
-            return tried
-        used = {write.tool for write in tried if not write.carried}
-        doubts = ("in_doubt", "skipped")
-        return [w for w in tried if w.carried and (w.tool not in used or w.status in doubts)]
+            return [w for w in tried if w.status == "made" or w.key not in replaced]
+        left = [write for write in tried if write.carried and write.key not in replaced]
+        taken_up = len(left) < sum(bool(write.turn) for write in tried)
+        if taken_up and not any(write.status == "not_applied" for write in left):
+            return [write for write in left if write.status != "made"]
+        return left
 
     def carry(self, write: Write, source: TurnJournal) -> None:
         """Take on a write of an earlier turn that did not end done."""
