@@ -34,7 +34,8 @@ def images(records: Records) -> tuple[list[Image], int]:
             if kind in _RASTER and _BASE64.fullmatch(data):
                 url = f"data:{kind};base64,{data}"
                 found.setdefault(url, Image(url, call, steps.get(Position.of(key).step)))
-    shown, spare = [], _MOST_CHARACTERS
+    shown: list[Image] = []
+    spare = _MOST_CHARACTERS
     for image in reversed(found.values()):
         if len(shown) < _MOST_IMAGES and len(image.url) <= spare:
             shown.append(image)

@@ -66,7 +66,8 @@ class Secrets:
             end = cut.start()
             starts = range(max(end - _PIECE, 0), end - 1)
             spans += [(at, end) for at in starts if text[at:end] in self._starts]
-        parts, reached = [], 0
+        parts: list[str] = []
+        reached = 0
         for start, end in sorted(spans):
             if start > reached or not parts:
                 parts += [text[reached:start], REDACTED]

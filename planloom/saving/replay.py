@@ -105,18 +105,17 @@ class _Player:
             await self._interpreter.run(prelude(self._program.functions))
         needed = statement.outside & self._names.keys() - self._sent
         self._sent, self._replies = self._sent | needed, {}
-        ending, _ = await self._interpreter.run(
+        await self._interpreter.run(
             runnable(statement, self._program).code,
             {name: self._names[name] for name in needed}
             | {"_plan_ready": {}, "_plan_blocking": True},
             {"_plan_request": self._request, "_plan_wait": self._wait, "_plan_note": self._note},
         )
-        self._ended = ending == "ended"
         return statement.outside
 
     async def _note(self, name: str, values: list[Any]) -> None:
         if name == "answer":
-            self.trace.answer = plain(values)
+            self.trace.answer, self._ended = plain(values), True
         elif name in ("ask", "unmet"):
             raise _StoppedError(f"it ends in {name}(…), and the run ended done")
 
