@@ -69,6 +69,8 @@ def _function(name: str, plan: Plan, tools: Tools) -> PlanFunction:
     header = read_header(plan.steps)
     if not header.body or not all(step.code for step in header.body):
         raise PlanError("it has no Python statements")
+    if secret := next((n for n, v in header.defaults.items() if is_secret(n, v)), None):
+        raise PlanError(f"its secret {secret} has a default: write `{secret}: str`")
     is_open = header.is_open
     header.body = header.body[:-1] if is_open else header.body
     inputs = [*header.required, *header.defaults]
@@ -97,10 +99,7 @@ def _function(name: str, plan: Plan, tools: Tools) -> PlanFunction:
 
     used = frozenset(tool for each in header.body for tool in each.tools or ())
     goal = preview(" ".join((header.goal or "").split()), 400)
-    shown = [
-        f"{n}={'…' if is_secret(n, v) else preview(repr(v), 60)}"
-        for n, v in header.defaults.items()
-    ]
+    shown = [f"{n}={preview(repr(v), 60)}" for n, v in header.defaults.items()]
     writes = " [writes]" * any(tools[tool].writes for tool in used)
     listing = f"{name}({', '.join([*header.required, *shown])}){writes}: {goal}"
     listing += " (It does only the first steps, and you do the rest.)" * is_open

@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from planloom.calls.model import CORRECTIONS, exchange
 from planloom.errors import ModelError, PlanError
 from planloom.llm.client import Listener, PromptTooLongError
-from planloom.llm.prompting import data, prompt
+from planloom.llm.prompting import prompt
 from planloom.llm.tokens import clip
 from planloom.plan.compiler import compile_plan
 from planloom.plan.header import read_header
@@ -72,7 +72,7 @@ def _rounds(recording: Recording, limit: int) -> Iterator[str]:
     share = limit // (2 * len(history))
     for at, each in enumerate(history):
         if at and (feedback := journal.feedback(each["plan"])):
-            yield data(clip(feedback.text, share))
+            yield clip(feedback.text, share)
         if record := journal.plan(each["plan"]):
             yield clip(record.text, share)
     for entry in recording.state["plan"]["steps"]:

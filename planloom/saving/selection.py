@@ -53,6 +53,10 @@ class Selection:
         """What the planner could read of the thread's earlier turns."""
         records = () if self.earlier else filter(None, map(journal.plan, self._blind))
         texts = [re.sub(r"\\[nt]", " ", record.text) for record in records]
+        # The `def` of a saved plan that a plan calls is in no reply.
+        texts += (
+            e["code"] for e in self.entries if e.get("code", "")[:4] == "def " and "line" not in e
+        )
         self.known = "\n".join([self.turn["goal"], compact(journal.inputs), *texts])
 
     def _require_own_work(self) -> None:

@@ -3,6 +3,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from planloom import UsageError, create_plan_agent, read_only
+from planloom.saving import saved_plan
 from planloom.testing import ScriptedModel
 from tests.saving.world import block
 
@@ -53,6 +54,14 @@ def test_a_repeated_job_costs_one_short_call(agent):
     assert "heat(city='Beijing', limit=25, seen=[]) [writes]: Warn me if {{city}}" in prompt
 
 
+def test_a_run_that_called_a_saved_plan_is_saved_with_its_definition(agent):
+    graph, _, _ = agent(block('answer(heat("Cairo"))'))
+    ask(graph)
+    saved = saved_plan(*graph.read(CONFIG), {"place": "Cairo"}, graph)
+    state = agent(plans=None)[0].invoke({"plan": saved.source, "inputs": {"place": "Oslo"}}, CONFIG)
+    assert state["messages"][-1].text == "cool"
+
+
 def test_calls_share_no_state_and_an_answer_ends_only_its_own(agent):
     first = block('said = [heat(c) for c in ["Oslo", "Cairo"]]')
     graph, _, sent = agent(first, block('answer(" ".join([*said, heat()]))'))
@@ -81,11 +90,13 @@ def test_a_read_only_run_can_neither_see_nor_call_a_plan_that_writes(agent):
 
 def test_a_plan_that_does_not_fit_is_left_out_with_a_warning(agent, tmp_path, caplog):
     (tmp_path / "other.py").write_text("answer(gone())")
+    (tmp_path / "keyed.py").write_text("password = 'hunter2'\nanswer(password)")
     (tmp_path / "broken.py").write_text("x = (")
     (tmp_path / "send.py").write_text("token: str\nsize = len(token)")
     graph, model, _ = agent(block("answer(f\"{send_plan(token='abc')}\")"))
     assert ask(graph)["messages"][-1].text == "3"
     assert "other(" not in model.prompts[0] and "broken(" not in model.prompts[0]
+    assert "hunter2" not in model.prompts[0] + caplog.text and "keyed.py" in caplog.text
     assert "no tool or function 'gone'" in caplog.text and "broken.py" in caplog.text
     with pytest.raises(UsageError, match="must be a folder"):
         agent(plans=tmp_path / "nowhere")
