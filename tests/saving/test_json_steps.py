@@ -10,7 +10,7 @@ from langgraph.types import Command
 from typer.testing import CliRunner
 
 from planloom.cli.app import app
-from planloom.saving import plan_schema
+from planloom.saving import plan_schema, saved_plan
 from tests.saving.world import AGAIN, CONFIG, OK, World, block
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -70,6 +70,12 @@ def test_a_saved_plan_runs_with_new_inputs_and_no_model_call(warned):
     state = warned.again(inputs={"city": "Cairo", "limit": 40})
     assert (state["messages"][-1].text, warned.done) == ("Cairo is at 41.", ["Cairo: 41"])
     assert warned.model.requests == []
+
+
+async def test_async_code_saves_from_the_state_and_journal_alone(warned):
+    saved = saved_plan(*await warned.graph.aread(CONFIG), {"city": "Beijing"})
+    state = await warned.graph.ainvoke({"plan": saved.plan, "inputs": {"city": "Cairo"}}, CONFIG)
+    assert state["messages"][-1].text == "Cairo is at 41."
 
 
 def test_approvals_still_apply(warned):
