@@ -47,7 +47,7 @@ def _think_each(prompt: str, items: Any, returns: Any = None) -> None: ...
 def _agent(goal: str, tools: Any = None, returns: Any = None) -> None: ...
 
 
-_SIGNATURES = {
+SIGNATURES = {
     "think": inspect.signature(_think),
     "think_each": inspect.signature(_think_each),
     "agent": inspect.signature(_agent),
@@ -63,7 +63,7 @@ async def call_built_in(
     tools: Collection[str],
 ) -> str:
     """The key of the result of `think`, `think_each` or `agent`, which may use these `tools`."""
-    given = _SIGNATURES[name].bind(*args, **keywords).arguments
+    given = SIGNATURES[name].bind(*args, **keywords).arguments
     text, returns = next(iter(given.values())), given.get("returns")
     if not isinstance(text, str):
         raise TypeError("its first argument must be text")

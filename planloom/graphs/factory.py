@@ -17,6 +17,7 @@ from planloom.graphs.wiring import empty_graph, wire
 from planloom.hints import ToolLike, as_tool
 from planloom.llm.client import ModelLike, Models
 from planloom.llm.structured import Format
+from planloom.plan.library import load_library
 from planloom.planning import catalogue
 from planloom.run.agent import Agent, Checks
 from planloom.settings import SettingsDict
@@ -40,6 +41,7 @@ def create_plan_agent(
     context_schema: type[Any] | None = None,
     name: str | None = None,
     accept_plans: bool = False,
+    plans: str | os.PathLike[str] | None = None,
     **settings: Unpack[SettingsDict],
 ) -> PlanGraph:
     """Build the agent as a compiled LangGraph graph.
@@ -61,6 +63,7 @@ def create_plan_agent(
         context_schema: The type of the run's context. By default that is `Settings`.
         name: The graph's name.
         accept_plans: Whether a LangGraph server's clients may send plans of their own.
+        plans: A folder of saved plans, which the planner can call as functions.
         **settings: Any field of `Settings`.
     """
     if not isinstance(system_prompt, str | SystemMessage | None):
@@ -70,9 +73,10 @@ def create_plan_agent(
         [*(each.state_schema for each in hooks.all), *filter(None, [state_schema])]
     )
     graph = empty_graph(schemas, context_schema or settings_.form(built))
+    adapted = _adapted([*hooks.tools, *(tools or ())], hooks, interrupt_on or {})
     agent = Agent(
         models=Models(model, models or {}),
-        tools=_adapted([*hooks.tools, *(tools or ())], hooks, interrupt_on or {}),
+        tools=adapted,
         settings=built,
         checks=checks or Checks(),
         name=name,
@@ -84,6 +88,7 @@ def create_plan_agent(
         middleware=hooks,
         channels={name: graph.channels[name] for name in schemas.own_keys},
         accept_plans=accept_plans,
+        plans=load_library(plans, adapted),
     )
     if stray := agent.checks.tools.keys() - agent.tools.keys():
         raise UsageError(f"A check names {min(stray)!r}, which is no tool: check its spelling.")

@@ -15,6 +15,7 @@ from planloom.environment import read_text
 from planloom.errors import PlanError, UsageError
 from planloom.plan.compiler import read_plan, source_of
 from planloom.plan.expressions import ExpressionError
+from planloom.plan.header import apply_header
 from planloom.plan.inputs import with_inputs
 from planloom.plan.sandbox import Sandbox
 from planloom.plan.templates import holes, write
@@ -122,6 +123,7 @@ async def _given_plan(
 ) -> tuple[str, dict[str, Any], PlanRecord]:
     agent, settings, goal = services.agent, services.settings, incoming.goal
     plan = read_plan(incoming.plan)
+    apply_header(plan, incoming.inputs)
     inputs = with_inputs(plan, incoming.inputs)
     if not plan.steps:
         raise PlanError("it has no steps")

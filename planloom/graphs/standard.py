@@ -84,6 +84,7 @@ def standard_agent(
             interrupt_on=dict.fromkeys(options.approve, False) | dict.fromkeys(options.ask, review),
             checks=next(iter(checks), None),
             system_prompt=describe_surroundings(workspace, missing.values()),
+            plans=plans if (plans := folder / "plans").is_dir() else None,
             **options.settings,
         )
 

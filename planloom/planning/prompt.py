@@ -9,6 +9,7 @@ from planloom.llm.client import too_small
 from planloom.llm.prompting import CITE, Instructions, data, prompt, sections, with_media
 from planloom.llm.structured import instruction
 from planloom.llm.tokens import allowance, clip, estimate, size_of
+from planloom.plan.library import listing
 from planloom.plan.media import media_in
 from planloom.plan.program import aliases, functions_of
 from planloom.plan.sandbox import MODULES
@@ -57,7 +58,8 @@ def _system(run: Run, summary: str, limit: int) -> Instructions:
     )
 
     def listed(chosen: list[Tool]) -> str:
-        return sections(catalogue.listing(chosen, limit), summary)
+        plans = listing(run.agent.plans, [tool.name for tool in chosen])
+        return sections(catalogue.listing(chosen, limit), plans, summary)
 
     return Instructions.of(own, run.instructions, tools=usable, list_tools=listed)
 

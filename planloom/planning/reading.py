@@ -11,6 +11,7 @@ from typing import Any
 from planloom.errors import PlanError
 from planloom.plan.compiler import compile_plan
 from planloom.plan.expressions import ExpressionError
+from planloom.plan.library import with_definitions
 from planloom.plan.program import functions_of
 from planloom.plan.replies import has_steps, json_reply, looks_like_calls, plan_block, texts_of
 from planloom.plan.schema import Plan
@@ -94,6 +95,8 @@ def _from_python(run: Run, text: str, source: str) -> Proposal:
     if len(said) == len(plan.steps) and notes.keys() & {"answer", "ask"} and not held:
         question, answer = (next(iter(notes.get(name, ())), None) for name in ("ask", "answer"))
         return Proposal(text, None, question, answer, unmet=notes.get("unmet", []))
+    earlier = (step["code"] for step in run.steps if "code" in step and step["status"] == "done")
+    plan.steps = with_definitions(plan.steps, run.agent.plans, earlier, run.outside_names())
     answers = re.search(r"\b(plan_)?answer\(", source)
     plan.open = not answers and run.settings.mode != "plan_once"
     return Proposal(text, plan)

@@ -13,6 +13,7 @@ from planloom.adapter.tool_errors import describe
 from planloom.concurrency import in_thread
 from planloom.llm.client import Models
 from planloom.llm.structured import Format
+from planloom.plan.library import Library
 from planloom.settings import Settings
 from planloom.storage.savers import Location
 
@@ -59,5 +60,6 @@ class Agent:
     """Those of the state keys that `state_schema` and middleware have added."""
     accept_plans: bool
     """Whether clients of a server may send plans of their own."""
+    plans: Library
     overdue_writes: dict[str, set[Future[None]]] = field(default_factory=dict)
     """By thread: writes that timed out and are still running. Later writes wait for them."""
