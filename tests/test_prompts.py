@@ -12,13 +12,8 @@ from pathlib import Path
 
 import pytest
 
-<<<<<<< ours
 from planloom import UsageError, create_plan_agent, read_only
 from planloom.saving import save_plan
-=======
-from planloom import create_plan_agent, read_only
-from planloom.saving import saved_plan
->>>>>>> theirs
 from planloom.testing import ScriptedModel
 from tests.core.kit import IDS, OK, THREAD, Shop, order, plan, python, say
 
@@ -69,7 +64,6 @@ def long_talk():
     return request_to("executor", *replies, goals=goals, reply="Talk.", context_window=6000)
 
 
-<<<<<<< ours
 def saving():
     by_eye = python('refund("b", 20)')
     model = ScriptedModel(READ, by_eye, "Done.", "That takes judgement.")
@@ -77,18 +71,10 @@ def saving():
     graph.invoke(GOAL, THREAD)
     with tempfile.TemporaryDirectory() as folder, contextlib.suppress(UsageError):
         save_plan(graph, THREAD, Path(folder, "refunds.py"))
-=======
-def saving_a_run():
-    model = ScriptedModel(READ, python('refund("b", 20)'), default="Done.")
-    graph = create_plan_agent(model, Shop().tools, checkpointer=":memory:")
-    graph.invoke(GOAL, THREAD)
-    saved_plan(*graph.read(THREAD), graph=graph)
->>>>>>> theirs
     return model.requests[-1]
 
 
 REQUESTS = {
-    "generalise": saving_a_run,
     "planner": lambda: request_to("planner"),
     "planner.next_round": lambda: request_to("planner", READ, python(REFUND), at=2),
     "planner.guarded": lambda: request_to(

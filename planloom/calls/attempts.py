@@ -53,9 +53,10 @@ def _failed(code: FaultCode, message: str, internal: bool = False) -> CallRecord
     return CallRecord(error=message, failure=code, internal=internal)
 
 
-async def attempt(run: Run, call: Call, idempotency_key: str) -> Attempt:
+async def attempt(run: Run, call: Call, idempotency_key: str, restarts: int = 0) -> Attempt:
     tool, asked = call.tool, with_answers(run, call)
-    scope = ToolScope(fingerprint(run.journal.turn, call.key), asked.answers, asked.nested_answers)
+    namespace = fingerprint(run.journal.turn, call.key, restarts)
+    scope = ToolScope(namespace, asked.answers, asked.nested_answers)
     written: list[Change] = []
     config = scope.config(run.quiet_config, partial(_state_with, run, written), written.extend)
     config["metadata"] = {**config.get("metadata", {}), "planloom_step": call.site.label}

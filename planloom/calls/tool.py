@@ -17,7 +17,7 @@ from typing import Any
 from planloom.calls import transcript
 from planloom.calls.attempts import Attempt, attempt, wait_for_overdue_writes
 from planloom.calls.slots import slot
-from planloom.effects.approvals import decision_on_doubt, require_approval
+from planloom.effects.approvals import decision_on_doubt, doubt_closed_by, require_approval
 from planloom.effects.calls import Call, CallSite
 from planloom.effects.interrupts import ask_about_interrupts, raise_unanswered
 from planloom.faults import StepError
@@ -58,7 +58,8 @@ def _validated(run: Run, site: CallSite, name: str, args: dict[str, Any]) -> Cal
 
 async def _make(run: Run, call: Call, decision: Decision | None) -> None:
     if decision and decision.type == "respond":
-        await _record(run, call, CallRecord(value=decision.result, by_user=True))
+        record = CallRecord(value=decision.result, by_user=True)
+        await _record(run, call, record, doubt_closed_by(run, call))
         return
     write = _write_for(run, call) if call.tool.writes else None
     if write and await _is_settled(run, call, write):
@@ -75,13 +76,13 @@ async def _make(run: Run, call: Call, decision: Decision | None) -> None:
 
 def _write_for(run: Run, call: Call) -> Write:
     tool, site = call.tool, call.site
-    ordered = {name: call.args[name] for name in tool.parameters if name in call.args} | call.args
+    target = Target.of(call.args, tool.parameters)
     found = run.ledger.match(
         Intent(
             tool.name,
             call.fingerprint,
             site.origin,
-            Target(shorten_args(ordered)),
+            target,
             again=site.again,
             always_runs=tool.rerun,
             branch=run.branch,
@@ -162,7 +163,9 @@ async def _attempt(
     write.step, write.safe, write.error, write.at = call.site.label, call.tool.safe, "", start
     run.services.writing.add(call.key)
     await run.ledger.begin(write)
-    return await attempt(run, call, idempotency_key)
+    tried = await attempt(run, call, idempotency_key, write.failed_replies)
+    write.failed_replies += bool(tried.record.failure) and tried.record.value is not None
+    return tried
 
 
 def _should_retry(run: Run, call: Call, tried: Attempt, tries: int) -> bool:

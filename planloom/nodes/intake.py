@@ -67,6 +67,10 @@ async def _is_resent(services: Services, before: State, request: Request) -> boo
     outcome, turn = before.get("outcome"), before.get("turn", {})
     if not outcome or outcome["status"] == "done" or turn["received"] != request["fingerprint"]:
         return False
+    finished = {step["id"] for step in before["plan"]["steps"] if step["status"] in FINISHED}
+    ledger = (await services.open(turn["id"])).ledger
+    if any(w.status == "not_applied" and w.origin[0].step in finished for w in ledger):
+        return False  # the plan caught a refusal, so it runs anew with its writes carried over
     return bool(outcome["writes"]) and [each["plan"] for each in turn["history"]] == [GIVEN]
 
 

@@ -13,6 +13,7 @@ from planloom.planning.feedback import is_table
 from planloom.planning.prompt import Conversation, conversation
 from planloom.planning.proposals import adopt, propose
 from planloom.planning.reading import Proposal
+from planloom.review.refusals import refusals
 from planloom.review.speaker import Speaker
 from planloom.run import steps
 from planloom.run.context import Run
@@ -100,7 +101,9 @@ def _needs_verifying(run: Run) -> bool:
         and note["reason"] == "message"
         and any(may_write(s, run.scope.tools) for s in unfinished)
     )
-    return bool(run.turn["replans"] or run.plan.get("criteria") or drops_writes)
+    left_open = note and note["reason"] == "message" and run.plan.get("open")
+    unsure = drops_writes or left_open or refusals(run).to_judge
+    return bool(run.turn["replans"] or run.plan.get("criteria") or unsure)
 
 
 def _missed_text(run: Run, so_far: Conversation, proposal: Proposal) -> bool:

@@ -82,15 +82,22 @@ def earlier_writes(run: Run) -> str | None:
         and not tool.rerun
         and relation(here, write.origin)[0] != "sibling"
     ]
-    listed = list_writes("Writes already made:", writes)
-    return listed and f"{listed}\n{prompt('earlier_writes')}"
+    old = [write for write in writes if write.turn and not write.at]
+    listed = sections(
+        list_writes("Writes already made for an earlier request that was left unfinished:", old),
+        list_writes(
+            "Writes already made:", [write for write in writes if write.at or not write.turn]
+        ),
+    )
+    return f"{listed}\n{prompt('earlier_writes')}" if listed else None
 
 
 def reused_writes(run: Run, plan_id: str) -> list[Write]:
     """Those that this plan asked for, and was given an earlier plan's record of."""
     depth = len(run.scope.origin)
     writes = run.ledger.under(run.scope.origin)
-    return [w for w in writes if w.replanned and not w.safe and w.origin[depth].plan == plan_id]
+    own = (w for w in writes if len(w.origin) == depth + 1)  # a sub-goal's planner is told itself
+    return [w for w in own if w.replanned and not w.safe and w.origin[depth].plan == plan_id]
 
 
 def _round_steps(run: Run, plan_id: str) -> list[StepState]:
@@ -135,10 +142,8 @@ def _computed_writes(run: Run, states: list[StepState], shown: dict[str, Any]) -
     computed = [
         state
         for state in states
-        if ("code" not in state
-        and ("for_each" in state or Step.read(state).item_names))
-        or (state.get("variables")
-        and " for " in state.get("code", ""))
+        if ("code" not in state and ("for_each" in state or Step.read(state).item_names))
+        or (state.get("variables") and " for " in state.get("code", ""))
     ]
     calls = (call for state in computed for _, call in run.journal.calls_of(state["key"]))
     made = [
@@ -218,7 +223,7 @@ def show_round(run: Run, round_: Round, limit: int, final: bool = False) -> Show
     ).strip()
     values, used = _results(run, states, bool(printed)), used_names(states)
     troubles = clip("\n".join(_troubles(run, states, printed)), limit // 4)
-    failed = any(map(steps.has_failed, states))
+    failed = any(map(steps.has_failed, states)) or run.was_refused(round_["plan"])
     news = clip(_news(run, round_["note"], round_["plan"], failed), limit // 2)
     limit = max(limit - estimate(troubles) - estimate(news) - 8 * len(values), 200)
 

@@ -25,6 +25,9 @@ def applies(run: Run) -> bool:
         return False
     if run.settings.read_only or run.turn["stop"] or run.plan_id == GIVEN:
         return False
+    dropped = (step for each in run.state["revisions"] for step in each["steps"])
+    if any(step.get("failure") == "repeat" for step in (*dropped, *run.steps)):
+        return False  # the planner was shown that the write has been made
     return all(write.carried for write in run.ledger.under(run.scope.origin))
 
 

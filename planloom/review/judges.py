@@ -10,6 +10,7 @@ from planloom.llm.tokens import clip, estimate
 from planloom.plan.syntax import free_names, parse_code
 from planloom.plan.values import compact, plain, preview
 from planloom.review.evidence import account
+from planloom.review.refusals import refusals
 from planloom.run.agent import run_check
 from planloom.run.context import Run
 from planloom.run.results import named_values
@@ -47,6 +48,8 @@ def needs_judge(run: Run, finished: bool) -> bool:
         rounds = run.turn["rounds"]
         due = rounds == _FIRST_CHECK or rounds % _ROUNDS_BETWEEN_CHECKS == 0
         return bool(run.plan.get("open")) and due
+    if refusals(run).to_judge:
+        return True
     written = any("think" in step or "agent" in step for step in run.steps)
     long = written and len(run.steps) > _SHORT_PLAN
     return bool(run.plan.get("criteria") or run.turn["replans"] or long or run.turn["answer"])
@@ -55,11 +58,13 @@ def needs_judge(run: Run, finished: bool) -> bool:
 async def judge_progress(run: Run, finished: bool) -> str | None:
     goal, answer = f"Goal: {run.turn['goal']}", run.turn["answer"]
     limit = min(await run.services.prompt_limit("goal_check") - estimate(goal) - 1000, _EVIDENCE)
+    refused = "; ".join(f"{w.call}: {preview(w.error, 100)}" for w in refusals(run).to_judge)
     messages = question_for_judge(
         _MET if finished else _ON_COURSE,
         goal,
         f"Criteria: {'; '.join(run.plan['criteria'])}" if run.plan.get("criteria") else None,
         await account(run, limit * 3 // 4 if finished else limit // 3, whole=False),
+        refused and f"Calls that were refused, and never made: {data(clip(refused, limit // 8))}",
         f"Still to do: {'; '.join(run.plan['todo'])}" if run.plan.get("todo") else None,
         answer and f"The proposed answer: {data(clip(answer, limit // 4))}",
     )

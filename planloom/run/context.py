@@ -131,10 +131,15 @@ class Run:
         plans = set(self.scope.parent.continued) if self.scope.parent else set()
         given_up = {revision["at"] for revision in self.state["revisions"]}
         for each in reversed(self.turn["history"]):
-            if each["note"] and each["note"]["at"] in given_up:
+            if each["note"] and (each["note"]["at"] in given_up or self.was_refused(each["plan"])):
                 break
             plans.add(each["plan"])
         return plans
+
+    def was_refused(self, plan_id: str) -> bool:
+        """Whether a write of this plan failed, even if the plan caught the error."""
+        own = (step["key"] for step in self.steps if step["plan"] == plan_id)
+        return any(c.write and c.failure for key in own for _, c in self.journal.calls_of(key))
 
     @cached_property
     def decisions(self) -> dict[str, Decision]:

@@ -62,6 +62,8 @@ class Write(Record):
     status: Literal["new", "in_doubt", "made", "not_applied", "skipped"] = "new"
     """It is in doubt from just before the call until its result is known. A person may skip it."""
     tries: int = 0
+    failed_replies: int = 0
+    """Tries that returned an error. A graph inside the tool starts anew after each."""
     safe: bool = False
     """Calling it again can do no harm."""
     result: str = ""
