@@ -1,11 +1,14 @@
-"""Every private or beta LangGraph name that Planloom uses. tests/test_compat.py holds each one."""
+"""LangGraph's private and beta names, other than methods that we override.
+
+tests/test_compat.py holds each one.
+"""
 
 import contextvars
 import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, Final
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
@@ -21,6 +24,13 @@ from langgraph.pregel._messages import StreamMessagesHandler
 __all__ = ["CHECKPOINTER", "ensure_config"]
 
 CHECKPOINTER = keys.CONFIG_KEY_CHECKPOINTER
+DELTA_COUNTERS: Final = "counters_since_delta_snapshot"
+"""In a checkpoint's metadata: how far each delta channel is from its last whole value."""
+
+
+def unwrapped_saver(saver: Any) -> Any:
+    """LangGraph's server wraps a custom checkpointer."""
+    return getattr(saver, "_inner", saver)
 
 
 def _add_all(messages: Any, writes: Sequence[Any]) -> Any:

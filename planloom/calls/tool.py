@@ -26,6 +26,7 @@ from planloom.run.context import Run
 from planloom.run.ledger import Intent, Repeat
 from planloom.run.targets import Target
 from planloom.storage.records import CallRecord, Decision, Interrupts, Write
+from planloom.storage.turn_journal import Position
 
 _LONGEST_DELAY = 30
 
@@ -56,6 +57,17 @@ def _validated(run: Run, site: CallSite, name: str, args: dict[str, Any]) -> Cal
     return Call.of(site, tool, args)
 
 
+def _is_hopeless(run: Run, call: Call) -> bool:
+    """It keeps failing, and is neither marked as meant again nor in a statement's own retry."""
+    if run.meter.failures[call.fingerprint] < 2 or call.site.again:
+        return False
+    here = call.site.position
+    return not any(
+        earlier.fingerprint == call.fingerprint and Position.of(key).attempt == here.attempt
+        for key, earlier in run.journal.calls_of(here.step)
+    )
+
+
 async def _make(run: Run, call: Call, decision: Decision | None) -> None:
     if decision and decision.type == "respond":
         record = CallRecord(value=decision.result, by_user=True)
@@ -66,7 +78,7 @@ async def _make(run: Run, call: Call, decision: Decision | None) -> None:
         return
     raise_unanswered(run, call)
     if not (write and write.status == "in_doubt"):  # an approved call is not asked about again
-        if run.meter.failures[call.fingerprint] >= 2 and not call.site.again:
+        if _is_hopeless(run, call):
             raise StepError("refused", "the same call has already failed twice")
         await require_approval(run, call, decision)
     if call.site.behind_waiting:

@@ -21,6 +21,7 @@ from planloom.plan.library import load_library
 from planloom.planning import catalogue
 from planloom.run.agent import Agent, Checks
 from planloom.settings import SettingsDict
+from planloom.storage.rollback import with_rollback
 from planloom.storage.savers import Location, Saver, open_saver, require_journal, with_async
 
 
@@ -95,7 +96,8 @@ def create_plan_agent(
     if isinstance(checkpointer, bool):
         raise UsageError("Leave `checkpointer` out: a nested graph uses its parent's.")
     if isinstance(checkpointer, str | os.PathLike):
-        checkpointer = open_saver(checkpointer)
+        saver = open_saver(checkpointer)
+        checkpointer = saver if checkpointer == ":memory:" else with_rollback(saver)
     elif checkpointer and not journal:
         require_journal(checkpointer)
     wire(graph, agent)

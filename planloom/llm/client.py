@@ -75,7 +75,6 @@ class Models:
         config: RunnableConfig,
         settings: Settings,
         listener: Listener,
-        schema: dict[str, Any] | None = None,
         *,
         model: ModelLike | None = None,
         options: Mapping[str, Any] | None = None,
@@ -84,7 +83,6 @@ class Models:
 
         Args:
             listener: Hears the reply as it streams, and may forbid a retry.
-            schema: A JSON Schema that an OpenAI-compatible server holds the reply to.
             model: Stands in for the role's model.
             options: Keyword arguments for the model's call.
 
@@ -94,7 +92,7 @@ class Models:
         """
         endpoint = await self._endpoint(role, model)
         inner = unwrapped(endpoint.model)
-        options = _with_schema(inner, schema, dict(options or {}))
+        options = dict(options or {})
         if "cache_control" not in options:
             messages = caching.marked(inner, messages, will_grow=role == "planner")
         retries = faults.Retries(settings.model_retries)
@@ -145,19 +143,6 @@ class Models:
             return contextlib.nullcontext()
         # By process, since a forked worker would wait for ever on its parent's requests.
         return self._limits.setdefault((os.getpid(), size), Limit(size))
-
-
-def _with_schema(
-    model: BaseChatModel, schema: dict[str, Any] | None, options: dict[str, Any]
-) -> dict[str, Any]:
-    if not schema or not hasattr(model, "extra_body"):
-        return options
-    form = {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
-    # Only local models get a schema, and their plans are much better with no sampling.
-    temperature = options.get("temperature", getattr(model, "temperature", None))
-    steady = {"temperature": 0} if temperature is None else {}
-    given = options.get("extra_body", model.extra_body) or {}
-    return options | {"extra_body": {**steady, **given, "response_format": form}}
 
 
 def too_small(role: Role) -> ModelError:

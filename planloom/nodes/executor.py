@@ -95,6 +95,7 @@ def _with_output(run: Run) -> PlanState:
         plan = steps.without(plan, "open")
     elif (
         run.plan_id != GIVEN
+        and run.has_planner
         and run.settings.mode != "plan_once"
         and not any(map(steps.is_open, own))
     ):

@@ -16,6 +16,7 @@ PLAN_FENCE = re.compile(r"(?:^|(?<=[.:。：]))[ \t]*(`{3,}) ?plan[ \t]*\r?\n", 
 _OTHER_FENCE = re.compile(r"^[ \t]*(`{3,}|~{3,})", re.MULTILINE)
 CALL_TAG = re.compile(
     r"<\|?(tool_call|function_call|function=|invoke |python_tag)|<[｜|]\s*(DSML|tool)|\[TOOL_CALLS]"
+    r"|<\|channel\|>\w+ to=|\bto=functions\.|```tool_code|\bdefault_api\.\w+\(|<tool_use"
 )
 _MOST_FENCES = 50
 

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -94,6 +94,12 @@ def preview(value: Any, size: int = 120) -> str:
     """The start of a value's text. It is quick for a huge value, and uses up no iterator."""
     text = as_text(_start_of(value, size, iter(range(size + 1))))
     return text if len(text) <= size else text[: size - 1] + "…"
+
+
+def call_text(name: str, args: Mapping[str, Any]) -> str:
+    """A call as a plan would write it, cut short."""
+    listed = ", ".join(f"{key}={preview(compact(value), 120)}" for key, value in args.items())
+    return f"{name}({preview(listed, 240)})"
 
 
 def _start_of(value: Any, size: int, allowance: Iterator[int]) -> Any:

@@ -9,7 +9,7 @@ from planloom.plan.display import show_within
 from planloom.plan.media import media_in
 from planloom.plan.schema import Step
 from planloom.plan.syntax import free_names, parse_code
-from planloom.plan.values import compact, preview, shape
+from planloom.plan.values import call_text, compact, preview, shape
 from planloom.run import steps
 from planloom.run.context import Run
 from planloom.run.ledger import relation
@@ -107,8 +107,7 @@ def _round_steps(run: Run, plan_id: str) -> list[StepState]:
 
 def _call_text(run: Run, call: CallRecord) -> str:
     tool = run.scope.tools.get(call.tool)
-    args = ", ".join(f"{name}={preview(compact(value), 80)}" for name, value in call.args.items())
-    return f"{tool.python_name if tool else call.tool}({preview(args, 200)})"
+    return call_text(tool.python_name if tool else call.tool, call.args)
 
 
 def _results(run: Run, states: list[StepState], printed: bool) -> dict[str, Any]:
@@ -149,7 +148,7 @@ def _computed_writes(run: Run, states: list[StepState], shown: dict[str, Any]) -
     made = [
         c for c in calls if c.write and not c.failure and f"{_call_text(run, c)} gave" not in shown
     ]
-    listed = "; ".join(f"{call.tool} {preview(call.args, 150)}" for call in made[:_LISTED_STEPS])
+    listed = "; ".join(_call_text(run, call) for call in made[:_LISTED_STEPS])
     return f"Writes made: {data(clip(listed, _GLIMPSE))}" if made else None
 
 
@@ -181,9 +180,11 @@ def _troubles(run: Run, states: list[StepState], printed: str) -> list[str]:
             lines.append(f"{name} {state['status']}: {data(state['error'])}")
         elif steps.is_open(state):
             held.append(_where(state))
-        for _, call in run.journal.calls_of(state["key"])[:_LISTED_STEPS]:
-            told = call.error[:60] in printed or call.error in state.get("error", "")
-            if call.failure and call.tool and "code" in state and (call.write or not told):
+        calls = run.journal.calls_of(state["key"])[:_LISTED_STEPS]
+        for _, call in calls:
+            told = call.error in state.get("error", "") and len(calls) == 1
+            told = told or (call.error[:60] in printed and not call.write)
+            if call.failure and call.tool and "code" in state and not told:
                 lines.append(f"{_call_text(run, call)} failed: {data(preview(call.error, 300))}")
             lines += (f"{call.tool} notes: {data(remark)}" for remark in call.remarks)
     return [*dict.fromkeys(lines), *([f"Did not run: {', '.join(held)}"] if held else [])]

@@ -23,6 +23,7 @@ from planloom.planning.conversation import earlier_messages
 from planloom.planning.feedback import reused_writes, used_names
 from planloom.planning.prompt import conversation
 from planloom.planning.reading import is_garbled_call
+from planloom.redaction import is_secret
 from planloom.review.evidence import account, result_media
 from planloom.review.outcomes import shortfalls
 from planloom.review.speaker import Speaker
@@ -113,10 +114,15 @@ def _by_code(run: Run) -> str:
     values, chinese = named_values(run.journal, run.steps), is_chinese(run.turn["goal"])
     json_steps = (s for s in run.steps if s["id"] in values and "code" not in s)
     used = used_names(run.steps).union(*(Step.read(step).names for step in json_steps))
-    last = {n: clip(for_people(v, chinese), 4000) for n, v in values.items() if n not in used}
+    last = {
+        name: clip(for_people(value, chinese), 4000)
+        for name, value in values.items()
+        if name not in used and not is_secret(name, value)
+    }
     if len(run.steps) == len(last) == 1:
         return next(iter(last.values())).strip()
-    return "\n\n".join(f"{name}: {text}".strip() for name, text in last.items())
+    unnamed = {step["id"] for step in run.steps if "code" in step and not step.get("variables")}
+    return sections(*((t if n in unnamed else f"{n}: {t}").strip() for n, t in last.items()))
 
 
 async def _in_planners_conversation(run: Run, closing: str) -> list[BaseMessage] | None:

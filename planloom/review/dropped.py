@@ -74,7 +74,8 @@ def _is_replaced(run: Run, state: StepState, revision: Revision, later: list[Cal
         due -= _tools([state])
         later = [c for c in later if (c.write if writes else c.tool) and c.tool not in due]
     items = run.journal.step(state["key"]).items
-    values = [(i.status == "done", _values(run.journal.call(i.result))) for i in items if i.result]
+    calls = ((i.status == "done", run.journal.call(i.result)) for i in items if i.result)
+    values = [(done, _values(call)) for done, call in calls]
     finished = {value for done, each in values if done for value in each}
     touched = {value for call in later for value in _values(call)}
     # Of a fan-out that got part of the way, each failed item must have been taken up.

@@ -6,15 +6,15 @@ ancestors, back to the last snapshot, and says nothing if some of them have been
 
 import sys
 from collections.abc import Sequence
-from typing import Any, Final
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import Checkpoint, CheckpointTuple
 
+from planloom.compat import DELTA_COUNTERS
 from planloom.errors import StorageError
 from planloom.storage.adapters import Saver, twin
 
-_COUNTERS: Final = "counters_since_delta_snapshot"
 _LONGEST_WALK = 100
 """Checkpoints since a snapshot. Each resume reads them all, and LangGraph allows thousands."""
 
@@ -25,13 +25,15 @@ class _ForRun:
     async def aget_tuple(self, config: RunnableConfig) -> Any:
         inherited: Any = super()
         saved = await inherited.aget_tuple(config)
-        counters = (saved and saved.metadata.get(_COUNTERS)) or {}
+        counters = (saved and saved.metadata.get(DELTA_COUNTERS)) or {}
         # Reported as overdue, so that LangGraph takes a snapshot with the next checkpoint.
         due = {
             c: (n, sys.maxsize // 2) for c, (n, steps) in counters.items() if steps >= _LONGEST_WALK
         }
         return (
-            saved._replace(metadata=saved.metadata | {_COUNTERS: counters | due}) if due else saved
+            saved._replace(metadata=saved.metadata | {DELTA_COUNTERS: counters | due})
+            if due
+            else saved
         )
 
     async def aget_delta_channel_history(
@@ -51,7 +53,7 @@ async def checked_history(saver: Saver, saved: CheckpointTuple) -> Saver:
     checkpoint = saved.checkpoint
     counters = {
         channel: counts
-        for channel, counts in (saved.metadata.get(_COUNTERS) or {}).items()
+        for channel, counts in (saved.metadata.get(DELTA_COUNTERS) or {}).items()
         if channel in checkpoint["channel_versions"] and channel not in checkpoint["channel_values"]
     }
     if not counters:

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from planloom.faults import FaultCode, StepError
 from planloom.plan.schema import Kind
-from planloom.plan.values import compact, parse_json_text, preview
+from planloom.plan.values import call_text, parse_json_text
 from planloom.state import FINISHED, Progress, State, Status
 
 
@@ -97,7 +97,7 @@ class Write(Record):
 
     @property
     def call(self) -> str:
-        return f"{self.tool}({preview(compact(self.args)[1:-1], 200)})"
+        return call_text(self.tool, self.args)
 
     @property
     def may_have_happened(self) -> bool:

@@ -12,6 +12,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
+from planloom import compat
 from planloom.errors import UsageError
 from planloom.storage import sqlite
 from planloom.storage.adapters import Saver, is_postgres, with_async
@@ -85,7 +86,7 @@ def require_journal(saver: object) -> None:
 
 
 async def backend_of(saver: Any) -> Backend:
-    saver = getattr(saver, "_inner", saver)  # LangGraph's server wraps a custom checkpointer
+    saver = compat.unwrapped_saver(saver)
     if type(saver).__module__.startswith("langgraph_runtime_inmem"):
         return await asyncio.to_thread(backend_at, _DEV_JOURNAL)
     if type(saver).__module__.startswith(("langgraph_runtime", "langgraph_grpc", "langgraph_api")):

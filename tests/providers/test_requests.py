@@ -47,10 +47,9 @@ async def test_the_output_limit_has_the_name_that_the_server_reads(serve, name, 
 async def test_a_request_may_name_another_model_and_options(serve):
     server, usual = serve(openai("Hi.")), ScriptedModel()
     given = {"model": server.model(QWEN).bind(seed=7), "options": {"temperature": 0.5}}
-    await ask(usual, given=given | {"schema": {"type": "object"}})
+    await ask(usual, given=given)
     (sent,) = server.requests
     assert (sent["seed"], sent["temperature"], usual.requests) == (7, 0.5, [])
-    assert sent["response_format"]["json_schema"]["schema"] == {"type": "object"}
 
 
 @pytest.mark.parametrize(("role", "end_is_marked"), [("planner", True), ("critic", False)])
