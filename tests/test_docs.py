@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from planloom import Settings, create_plan_agent
+from planloom import PlanError, Settings, Step, create_plan_agent
 from planloom.testing import ScriptedModel
 from tests.postgres import postgres_url  # noqa: F401
 
@@ -15,14 +15,21 @@ ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/README.md")])
 TEXTS = {str(page.relative_to(ROOT)): page.read_text(encoding="utf-8") for page in PAGES}
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+REPLIES = re.compile(
+    r"^<!-- replies: ([^\n]*) -->$|^<!-- reply -->\n(```plan\n.*?^```)", re.DOTALL | re.MULTILINE
+)
+
+
+def replies_in(text):
+    for listed, shown in REPLIES.findall(text):
+        yield from json.loads(listed) if listed else [shown]
 
 
 @pytest.mark.parametrize("page", [page for page, text in TEXTS.items() if EXAMPLE.search(text)])
 def test_the_examples_run(page, tmp_path, monkeypatch, request):
     if 'environ["POSTGRES_URL"]' in TEXTS[page]:
         monkeypatch.setenv("POSTGRES_URL", request.getfixturevalue("postgres_url"))
-    scripts = re.findall(r"^<!-- replies: (.*) -->$", TEXTS[page], re.MULTILINE)
-    model = ScriptedModel(*(reply for script in scripts for reply in json.loads(script)))
+    model = ScriptedModel(*replies_in(TEXTS[page]))
     monkeypatch.setattr("planloom.llm.client.chat_model", lambda name: model)
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "example"}
@@ -56,3 +63,18 @@ def test_the_drawing_is_the_compiled_graph():
 def test_every_setting_is_listed_with_its_default():
     listed = re.findall(r"^\| `(\w+)` \| `(.*?)` \|", TEXTS["docs/settings.md"], re.MULTILINE)
     assert {name: ast.literal_eval(default) for name, default in listed} == Settings().model_dump()
+
+
+def test_the_modules_listed_are_those_of_the_sandbox():
+    rows = re.findall(r"^\| (?:Need no import|Can be imported) (.*)", TEXTS["docs/plans.md"], re.M)
+    ready, others = (re.findall(r"`(.*?)`", row) for row in rows)
+    graph = create_plan_agent()
+    plan = [*(f"assert {name}" for name in ready), *(f"import {name}" for name in others)]
+    assert graph.invoke({"plan": "\n".join(plan)})["outcome"]["status"] == "done"
+    with pytest.raises(PlanError) as refused:
+        graph.invoke({"plan": "import socket"})
+    assert str(refused.value).endswith(f"has {', '.join(sorted(ready + others))}")
+
+
+def test_every_field_of_a_step_is_described():
+    assert Step.model_fields.keys() - set(re.findall(r"`(\w+)`", TEXTS["docs/plans.md"])) == set()
