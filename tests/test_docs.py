@@ -10,10 +10,12 @@ import pytest
 from planloom import PlanError, Settings, Step, create_plan_agent
 from planloom.testing import ScriptedModel
 from tests.postgres import postgres_url  # noqa: F401
+from tests.test_layers import LAYERS
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/README.md")])
 TEXTS = {str(page.relative_to(ROOT)): page.read_text(encoding="utf-8") for page in PAGES}
+ARCHITECTURE = TEXTS["docs/architecture.md"]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 REPLIES = re.compile(
     r"^<!-- replies: ([^\n]*) -->$|^<!-- reply -->\n(```plan\n.*?^```)", re.DOTALL | re.MULTILINE
@@ -54,10 +56,27 @@ def test_links_lead_somewhere(page):
 def test_the_drawing_is_the_compiled_graph():
     ends = {"__start__": "start", "__end__": "done"}
     edges = {
-        (ends.get(edge.source, edge.source), edge.data, ends.get(edge.target, edge.target))
+        (ends.get(edge.source, edge.source), edge.data or "", ends.get(edge.target, edge.target))
         for edge in create_plan_agent().get_graph().edges
     }
-    assert set(re.findall(r"(\w+) -->\|(.*)\| (\w+)", TEXTS["docs/architecture.md"])) == edges
+    assert set(re.findall(r"(\w+) -->(?:\|(.*)\|)? (\w+)", ARCHITECTURE)) == edges
+
+
+def test_the_layout_lists_the_layers_from_the_top():
+    table = ARCHITECTURE.partition("| Package |")[2].partition("\n\n")[0]
+    rows = re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)
+    assert [set(re.findall(r"\w+", row)) for row in reversed(rows)] == LAYERS
+
+
+def test_the_files_and_functions_that_the_architecture_names_exist():
+    package = ROOT / "planloom"
+    files = re.findall(r"`([\w/]+\.py)`", ARCHITECTURE)
+    assert [file for file in files if not (package / file).exists()] == []
+    stops = re.findall(r"^\| \d \| `(.*?)` \| (.*?) \|", ARCHITECTURE, re.MULTILINE)
+    assert stops
+    for file, functions in stops:
+        for name in re.findall(r"(\w+)`", functions):
+            assert f"def {name}(" in (package / file).read_text(encoding="utf-8")
 
 
 def test_every_setting_is_listed_with_its_default():
