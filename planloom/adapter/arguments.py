@@ -13,8 +13,8 @@ from pydantic import BaseModel, ValidationError, v1
 
 from planloom.adapter.schemas import schema_errors, type_text
 from planloom.adapter.signatures import Signature
-from planloom.plan.encoding import as_number
 from planloom.plan.values import compact, jsonable, opaque_in, preview
+from planloom.plan.values.encoding import as_number
 
 _WRITTEN_AS_TEXT = (int, float, Decimal, date, time)
 

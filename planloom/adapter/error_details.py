@@ -6,8 +6,8 @@ import time
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from planloom.plan.objects import http_status
 from planloom.plan.values import preview
+from planloom.plan.values.objects import http_status
 from planloom.redaction import redact
 
 SHORT_TEXT = 1000

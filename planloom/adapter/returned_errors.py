@@ -15,8 +15,8 @@ from planloom.adapter.error_details import (
     safe_text,
     seconds_in,
 )
-from planloom.plan.objects import http_status, peek
 from planloom.plan.values import parse_json_text, preview
+from planloom.plan.values.objects import http_status, peek
 
 if TYPE_CHECKING:
     from planloom.adapter.tool import Tool

@@ -16,8 +16,8 @@ from planloom.adapter.tool import Tool, ToolResult
 from planloom.adapter.tool_errors import classify, handled_text
 from planloom.calls.hooks import MiddlewareStop, reviewed_reply
 from planloom.effects.calls import Call
-from planloom.plan.media import media_in
 from planloom.plan.values import as_text, plain
+from planloom.plan.values.media import media_in
 from planloom.run.context import Run
 
 Invoke = Callable[[Tool, dict[str, Any]], Awaitable[ToolResult]]

@@ -94,8 +94,8 @@ def read_inputs(given: Many, plan: dict[str, Any] | str | None = None) -> dict[s
 
 def _defaults(given: dict[str, Any] | str) -> dict[str, Any]:
     """An input that is declared as `name: str` counts as having text for a default."""
-    from planloom.plan import compiler
     from planloom.plan.header import read_header
+    from planloom.plan.python import compiler
 
     plan = compiler.read_plan(given)
     header, statements = (
@@ -120,7 +120,7 @@ def read_plan(name: str) -> dict[str, Any] | str:
 
 
 def parse_plan(text: str, name: str, *, python: bool) -> dict[str, Any] | str:
-    from planloom.plan.compiler import compile_plan
+    from planloom.plan.python.compiler import compile_plan
     from planloom.plan.schema import Plan
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -40,7 +40,7 @@ def request_of(value: Any) -> Request:
 
 def source_of_plan(plan: Mapping[str, Any]) -> str | None:
     """Its Python, unless it has JSON steps."""
-    from planloom.plan.compiler import source_of
+    from planloom.plan.python.compiler import source_of
     from planloom.plan.schema import Step
 
     if not all("code" in step for step in plan["steps"]):

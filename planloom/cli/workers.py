@@ -97,7 +97,7 @@ def submit(
 ) -> None:
     """Hand a goal, a plan or an answer to the workers, or see how a job has ended."""
     from planloom.cli.asking import reply_from
-    from planloom.plan.compiler import read_plan
+    from planloom.plan.python.compiler import read_plan
     from planloom.workers import Queue
 
     if job is None and (answer is not None or retry):

@@ -11,9 +11,9 @@ from planloom.execution.subgoals import Assignment, run_subgoal
 from planloom.execution.thinking import Task, think, think_each
 from planloom.faults import StepError
 from planloom.llm.structured import schema_error
-from planloom.plan.display import show_within
 from planloom.plan.replies import texts_of
 from planloom.plan.values import as_text, fingerprint, for_people, is_chinese, opaque_in
+from planloom.plan.values.display import show_within
 from planloom.run.context import Run
 from planloom.storage.records import Output
 

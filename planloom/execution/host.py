@@ -13,7 +13,7 @@ from planloom.execution.jobs import Job
 from planloom.execution.loops import EndlessLoops, ReadsAhead
 from planloom.execution.namespace import Compiled
 from planloom.faults import FAILURES, StepError
-from planloom.plan.sandbox import CodeError, Raise
+from planloom.plan.sandbox.interpreter import CodeError, Raise
 from planloom.plan.values import fingerprint, opaque_in, plain, preview
 from planloom.storage.records import Output, Site
 from planloom.storage.turn_journal import Position

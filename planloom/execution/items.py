@@ -20,7 +20,7 @@ from planloom.llm.structured import misfit
 from planloom.llm.tokens import clip, estimate
 from planloom.plan.expressions import Expression, ExpressionError, parse
 from planloom.plan.order import tools_of
-from planloom.plan.sandbox import Sandbox
+from planloom.plan.sandbox.interpreter import Sandbox
 from planloom.plan.schema import Body, Kind, Step
 from planloom.plan.templates import bare, fill, holes
 from planloom.plan.values import as_prompt_text, as_text, fingerprint, plain, preview

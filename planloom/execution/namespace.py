@@ -4,9 +4,9 @@ import asyncio
 from dataclasses import dataclass, field
 
 from planloom.plan.order import Tools
-from planloom.plan.program import Program, Statement
-from planloom.plan.rewrite import Runnable, runnable
-from planloom.plan.sandbox import Interpreter
+from planloom.plan.python.program import Program, Statement
+from planloom.plan.python.rewrite import Runnable, runnable
+from planloom.plan.sandbox.interpreter import Interpreter
 from planloom.storage.records import Item, Output
 
 Identity = tuple[str, int, str | None]

@@ -10,7 +10,7 @@ from planloom.execution.jobs import Job
 from planloom.execution.statements import Statements
 from planloom.faults import FAILURES
 from planloom.plan.order import Order, may_write
-from planloom.plan.sandbox import Sandbox
+from planloom.plan.sandbox.interpreter import Sandbox
 from planloom.plan.schema import Step
 from planloom.plan.values import fingerprint, preview
 from planloom.run import steps

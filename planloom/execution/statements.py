@@ -17,9 +17,9 @@ from planloom.execution.items import ended
 from planloom.execution.jobs import Job
 from planloom.execution.namespace import Compiled, Identity, Namespace, Ran, Running
 from planloom.faults import FAILURES, StepError
-from planloom.plan.behaviour import NOTES, functions_of
-from planloom.plan.rewrite import prelude
-from planloom.plan.sandbox import CodeError, Interpreter
+from planloom.plan.python.behaviour import NOTES, functions_of
+from planloom.plan.python.rewrite import prelude
+from planloom.plan.sandbox.interpreter import CodeError, Interpreter
 from planloom.plan.values import dumps, fingerprint, plain
 from planloom.run.context import Run
 from planloom.storage.records import CallRecord, Item

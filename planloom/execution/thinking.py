@@ -15,10 +15,10 @@ from planloom.faults import StepError
 from planloom.llm.prompting import CITE, Instructions, data, prompt, sections, with_media
 from planloom.llm.structured import instruction, misfit
 from planloom.llm.tokens import clip, estimate, size_of
-from planloom.plan.media import media_in
 from planloom.plan.replies import CALL_TAG, read_json
 from planloom.plan.templates import write
 from planloom.plan.values import as_prompt_text, compact, plain
+from planloom.plan.values.media import media_in
 from planloom.run.context import Run
 from planloom.storage.turn_journal import Position
 

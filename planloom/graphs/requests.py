@@ -13,11 +13,11 @@ from langchain_core.runnables import RunnableConfig
 from planloom.compat import has_checkpointer
 from planloom.environment import read_text
 from planloom.errors import PlanError, UsageError
-from planloom.plan.compiler import read_plan, source_of
 from planloom.plan.expressions import ExpressionError
 from planloom.plan.header import apply_header
 from planloom.plan.inputs import with_inputs
-from planloom.plan.sandbox import Sandbox
+from planloom.plan.python.compiler import read_plan, source_of
+from planloom.plan.sandbox.interpreter import Sandbox
 from planloom.plan.templates import holes, write
 from planloom.plan.validation import Rules, validate
 from planloom.plan.values import compact, fingerprint, plain

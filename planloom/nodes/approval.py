@@ -9,7 +9,7 @@ from planloom.effects import decisions
 from planloom.effects.calls import WaitingError
 from planloom.effects.replies import UnclearError, read_reply
 from planloom.errors import PlanError
-from planloom.plan.compiler import read_plan, source_of
+from planloom.plan.python.compiler import read_plan, source_of
 from planloom.plan.schema import Step
 from planloom.plan.values import as_text, compact
 from planloom.planning.proposals import adopt

@@ -7,8 +7,8 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
-from planloom.plan.bridges import bridge
-from planloom.plan.language import unsupported
+from planloom.plan.sandbox.bridges import bridge
+from planloom.plan.sandbox.language import unsupported
 
 _CONSTANTS = {"true": True, "false": False, "null": None}
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.GeneratorExp, ast.DictComp)

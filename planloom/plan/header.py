@@ -8,8 +8,8 @@ from typing import Any
 
 from planloom.errors import UsageError
 from planloom.plan.expressions import ExpressionError
+from planloom.plan.python.syntax import parse_code
 from planloom.plan.schema import Plan, Step
-from planloom.plan.syntax import parse_code
 
 
 @dataclass

@@ -7,8 +7,8 @@ from typing import Any
 
 from planloom.errors import UsageError
 from planloom.plan.expressions import ExpressionError
+from planloom.plan.python.syntax import parse_code
 from planloom.plan.schema import Plan
-from planloom.plan.syntax import parse_code
 from planloom.plan.values import compact
 
 

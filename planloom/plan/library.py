@@ -14,14 +14,20 @@ from typing import Any
 
 from planloom.environment import read_text
 from planloom.errors import PlanError, UsageError
-from planloom.plan.compiler import read_plan
 from planloom.plan.expressions import ExpressionError
 from planloom.plan.header import read_header
 from planloom.plan.order import Tools
-from planloom.plan.program import aliases, functions_of
-from planloom.plan.sandbox import BUILTINS, IMPORTABLE
+from planloom.plan.python.compiler import read_plan
+from planloom.plan.python.program import aliases, functions_of
+from planloom.plan.python.syntax import (
+    bound_names,
+    called_name,
+    free_names,
+    parse_code,
+    parse_python,
+)
+from planloom.plan.sandbox.interpreter import BUILTINS, IMPORTABLE
 from planloom.plan.schema import Plan, Step
-from planloom.plan.syntax import bound_names, called_name, free_names, parse_code, parse_python
 from planloom.plan.validation import Rules, validate
 from planloom.plan.values import preview
 from planloom.redaction import is_secret

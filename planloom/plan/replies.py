@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from planloom.plan.compiler import parses
+from planloom.plan.python.compiler import parses
 from planloom.plan.values import as_text
 
 _decoder = json.JSONDecoder(strict=False)  # models put real line breaks in strings

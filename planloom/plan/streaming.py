@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from planloom.plan.compiler import StatementScanner
+from planloom.plan.python.compiler import StatementScanner
 from planloom.plan.replies import PLAN_FENCE, is_quoted
 from planloom.plan.schema import Step
 

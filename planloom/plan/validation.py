@@ -10,15 +10,15 @@ from dataclasses import dataclass
 
 from jsonschema import Draft202012Validator, SchemaError
 
-from planloom.plan.behaviour import MODEL_CALLS
-from planloom.plan.code_checks import check_statement, suggestion
-from planloom.plan.compiler import Linker
 from planloom.plan.expressions import ExpressionError
 from planloom.plan.order import Order, Tools, may_write
-from planloom.plan.program import Statement
-from planloom.plan.sandbox import MODULES
+from planloom.plan.python.behaviour import MODEL_CALLS
+from planloom.plan.python.code_checks import check_statement, suggestion
+from planloom.plan.python.compiler import Linker
+from planloom.plan.python.program import Statement
+from planloom.plan.python.syntax import bound_names, parse_code
+from planloom.plan.sandbox.interpreter import MODULES
 from planloom.plan.schema import Body, Plan, Step
-from planloom.plan.syntax import bound_names, parse_code
 from planloom.plan.templates import holes
 
 _AMBIENT = MODULES | {name for name in vars(builtins) if name not in ("id", "input", "dir")}

@@ -5,10 +5,10 @@ from dataclasses import replace
 from planloom.errors import PlanError
 from planloom.execution.scheduler import Scheduler
 from planloom.llm.client import Listener
-from planloom.plan.behaviour import MODEL_CALLS
+from planloom.plan.python.behaviour import MODEL_CALLS
+from planloom.plan.python.syntax import free_names, parse_code
 from planloom.plan.schema import Step
 from planloom.plan.streaming import ReplyScanner
-from planloom.plan.syntax import free_names, parse_code
 from planloom.plan.validation import Validator
 from planloom.planning.vetting import rules_for
 from planloom.run.context import Halt, Run

@@ -5,11 +5,11 @@ from typing import Any
 
 from planloom.llm.prompting import data, prompt, sections
 from planloom.llm.tokens import allowance, clip, estimate
-from planloom.plan.display import show_within
-from planloom.plan.media import media_in
+from planloom.plan.python.syntax import free_names, parse_code
 from planloom.plan.schema import Step
-from planloom.plan.syntax import free_names, parse_code
 from planloom.plan.values import compact, preview, shape
+from planloom.plan.values.display import show_within
+from planloom.plan.values.media import media_in
 from planloom.run import steps
 from planloom.run.context import Run
 from planloom.run.ledger import relation

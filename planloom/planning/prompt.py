@@ -10,9 +10,9 @@ from planloom.llm.prompting import CITE, Instructions, data, prompt, sections, w
 from planloom.llm.structured import instruction
 from planloom.llm.tokens import allowance, clip, estimate, size_of
 from planloom.plan.library import listing
-from planloom.plan.media import media_in
-from planloom.plan.program import aliases, functions_of
-from planloom.plan.sandbox import MODULES
+from planloom.plan.python.program import aliases, functions_of
+from planloom.plan.sandbox.interpreter import MODULES
+from planloom.plan.values.media import media_in
 from planloom.planning import catalogue
 from planloom.planning.conversation import earlier_messages, later_messages
 from planloom.planning.feedback import earlier_writes, fitted, show_round

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from planloom.errors import PlanError
-from planloom.plan.compiler import compile_plan
 from planloom.plan.expressions import ExpressionError
 from planloom.plan.library import with_definitions
-from planloom.plan.program import functions_of
+from planloom.plan.python.compiler import compile_plan
+from planloom.plan.python.program import functions_of
+from planloom.plan.python.syntax import called_name, parse_code
 from planloom.plan.replies import has_steps, json_reply, looks_like_calls, plan_block, texts_of
 from planloom.plan.schema import Plan
-from planloom.plan.syntax import called_name, parse_code
 from planloom.plan.values import as_text
 from planloom.run.context import Run
 

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from planloom.plan.order import Order
+from planloom.plan.python.syntax import free_names, parse_code
 from planloom.plan.schema import Step
-from planloom.plan.syntax import free_names, parse_code
 from planloom.report.steps import Traced
 
 _WIDTH = 1064

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from planloom.plan.media import media_in
+from planloom.plan.values.media import media_in
 from planloom.report.steps import Records, Traced
 from planloom.storage.records import CallRecord
 from planloom.storage.turn_journal import Position

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from planloom.plan.media import without_media
 from planloom.plan.schema import Step
+from planloom.plan.values.media import without_media
 from planloom.run.results import current_steps
 from planloom.state import FINISHED, State, StepState
 from planloom.storage.records import CallRecord, ReplyRecord, StepRecord, SubGoalRecord

@@ -15,7 +15,7 @@ from planloom.llm.tokens import clip, size_of
 from planloom.plan.expressions import ExpressionError
 from planloom.plan.order import may_write
 from planloom.plan.replies import PLAN_FENCE, has_steps, read_json, texts_of
-from planloom.plan.sandbox import Sandbox
+from planloom.plan.sandbox.interpreter import Sandbox
 from planloom.plan.schema import Step
 from planloom.plan.templates import holes, write
 from planloom.plan.values import as_text, for_people, is_chinese

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from planloom.faults import DECLINED
 from planloom.plan.order import may_write
+from planloom.plan.python.syntax import parse_code
 from planloom.plan.schema import Step
-from planloom.plan.syntax import parse_code
 from planloom.plan.values import compact
 from planloom.run import steps
 from planloom.run.context import Run

@@ -5,11 +5,11 @@ from typing import Any
 from planloom.calls.condensing import condense
 from planloom.llm.prompting import data, sections
 from planloom.llm.tokens import allowance, clip, estimate
-from planloom.plan.display import show
-from planloom.plan.media import media_in
 from planloom.plan.schema import Step
 from planloom.plan.templates import bare
 from planloom.plan.values import as_text, compact
+from planloom.plan.values.display import show
+from planloom.plan.values.media import media_in
 from planloom.planning.feedback import fitted, is_table, list_writes, used_names
 from planloom.run import steps
 from planloom.run.context import Run

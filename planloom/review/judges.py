@@ -7,7 +7,7 @@ from planloom.adapter.returned_errors import flags_success
 from planloom.calls.model import judge, question_for_judge
 from planloom.llm.prompting import data
 from planloom.llm.tokens import clip, estimate
-from planloom.plan.syntax import free_names, parse_code
+from planloom.plan.python.syntax import free_names, parse_code
 from planloom.plan.values import compact, plain, preview
 from planloom.review.evidence import account
 from planloom.review.refusals import refusals

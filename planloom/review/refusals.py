@@ -6,7 +6,7 @@ A plan can catch a refusal and go on, so a step that is done says nothing about 
 import ast
 from dataclasses import dataclass, field
 
-from planloom.plan.syntax import parse_code
+from planloom.plan.python.syntax import parse_code
 from planloom.run.context import Run
 from planloom.run.ledger import comes_after, relation
 from planloom.run.targets import Target, is_named_as_lookup

@@ -10,11 +10,11 @@ from planloom.errors import PlanError
 from planloom.faults import FAILURES, BadReplyError
 from planloom.llm.prompting import data, prompt
 from planloom.llm.tokens import clip
-from planloom.plan.compiler import source_of
 from planloom.plan.order import may_write
+from planloom.plan.python.compiler import source_of
+from planloom.plan.python.syntax import free_names, parse_code
 from planloom.plan.replies import read_json
 from planloom.plan.schema import Plan, Step
-from planloom.plan.syntax import free_names, parse_code
 from planloom.plan.validation import validate
 from planloom.plan.values import as_text, compact, shape
 from planloom.planning.feedback import fitted

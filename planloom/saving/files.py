@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from planloom.errors import UsageError
-from planloom.plan.compiler import source_of
-from planloom.plan.conversion import as_exact_json
+from planloom.plan.python.compiler import source_of
 from planloom.plan.schema import KINDS, Plan, Step
+from planloom.plan.values.conversion import as_exact_json
 
 _SCHEMA = "schema/plan.json"  # beside the plans, so that editors find it with no network
 _FIRST = ("id", "title", *KINDS, "tools", "for_each", "when", "args", "literal")

@@ -8,8 +8,8 @@ from typing import Any
 
 from planloom.errors import UsageError
 from planloom.plan.header import read_header
+from planloom.plan.python.syntax import free_names, parse_code
 from planloom.plan.schema import Plan, Step
-from planloom.plan.syntax import free_names, parse_code
 from planloom.plan.values import as_text, compact, preview
 from planloom.redaction import is_secret, redact
 from planloom.run.agent import Agent

@@ -12,8 +12,8 @@ from typing import Any
 import regex
 
 from planloom.errors import UsageError
+from planloom.plan.python.syntax import parse_python
 from planloom.plan.schema import Plan, Step
-from planloom.plan.syntax import parse_python
 from planloom.plan.templates import bare, holes
 from planloom.plan.values import as_text
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from planloom.plan.media import without_media
 from planloom.plan.schema import Plan
 from planloom.plan.values import as_text, preview
+from planloom.plan.values.media import without_media
 from planloom.saving.inputs import Substitution, as_number, mentions
 from planloom.saving.literals import literals, scalars
 from planloom.saving.recording import Recording

@@ -7,9 +7,9 @@ from typing import Any
 
 from planloom.execution.host import Request
 from planloom.plan.expressions import ExpressionError, parse
-from planloom.plan.program import Program
-from planloom.plan.rewrite import prelude, runnable
-from planloom.plan.sandbox import BUILTINS, MODULES, CodeError, Interpreter, Sandbox
+from planloom.plan.python.program import Program
+from planloom.plan.python.rewrite import prelude, runnable
+from planloom.plan.sandbox.interpreter import BUILTINS, MODULES, CodeError, Interpreter, Sandbox
 from planloom.plan.schema import Body, Plan, Step
 from planloom.plan.templates import bare, fill, holes, write
 from planloom.plan.values import plain

@@ -10,8 +10,8 @@ from planloom.errors import ModelError, PlanError
 from planloom.llm.client import Listener, PromptTooLongError
 from planloom.llm.prompting import prompt
 from planloom.llm.tokens import clip
-from planloom.plan.compiler import compile_plan
 from planloom.plan.header import read_header
+from planloom.plan.python.compiler import compile_plan
 from planloom.plan.replies import plan_block
 from planloom.plan.schema import Plan, Step
 from planloom.plan.validation import Rules, validate

@@ -7,8 +7,8 @@ from typing import Any
 
 from planloom.errors import UsageError
 from planloom.plan.header import read_header
+from planloom.plan.python.syntax import called_name, free_names, parse_code
 from planloom.plan.schema import Plan, Step
-from planloom.plan.syntax import called_name, free_names, parse_code
 from planloom.plan.templates import bare, holes
 from planloom.plan.values import compact, preview
 from planloom.run.steps import has_value

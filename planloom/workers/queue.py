@@ -9,7 +9,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from procrastinate import App, SyncPsycopgConnector
 
 from planloom.errors import UsageError
-from planloom.plan.compiler import read_plan
+from planloom.plan.python.compiler import read_plan
 from planloom.plan.schema import Plan
 from planloom.plan.values import dumps, loads, plain
 from planloom.settings import Settings, read

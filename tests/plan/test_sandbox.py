@@ -12,8 +12,8 @@ from decimal import Decimal
 
 import pytest
 
-from planloom.plan.pool import max_workers
-from planloom.plan.sandbox import CodeError, Interpreter, Raise
+from planloom.plan.sandbox.interpreter import CodeError, Interpreter, Raise
+from planloom.plan.sandbox.pool import max_workers
 
 NOW = "2027-01-04T09:30:00+08:00"
 
@@ -195,7 +195,7 @@ def test_interpreters_move_between_loops_in_several_threads():
 def output_of(script, first=""):
     start = f"""{first}
 import asyncio, os, signal
-from planloom.plan.sandbox import Interpreter
+from planloom.plan.sandbox.interpreter import Interpreter
 signal.alarm(40)
 async def once(code="re.findall('a+', tool(0.01, 'baa'))[0]"):
     interpreter = Interpreter({NOW!r}, "seed")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from planloom.plan.sandbox import (
+from planloom.plan.sandbox.interpreter import (
     BUILTINS,
     IMPORTABLE,
     MODULES,

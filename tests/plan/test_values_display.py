@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from planloom.plan.display import media_in, shape, show, show_within
 from planloom.plan.values import as_prompt_text, as_text, for_people, preview
+from planloom.plan.values.display import media_in, shape, show, show_within
 from tests.plan.test_values import VALUES, quickly
 
 ORDERS = [

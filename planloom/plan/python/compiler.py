@@ -10,9 +10,9 @@ from typing import Any
 
 from planloom.errors import PlanError
 from planloom.plan.order import Tools
-from planloom.plan.program import Program, Statement
+from planloom.plan.python.program import Program, Statement
+from planloom.plan.python.syntax import parse_python
 from planloom.plan.schema import Plan, Step
-from planloom.plan.syntax import parse_python
 
 MAX_SOURCE = 2_000_000
 _CONTINUES = re.compile(r"\s|$|#|[)\]}]|(else|elif|except|finally)\b")

@@ -11,13 +11,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from planloom.plan.asserts import with_evidence
-from planloom.plan.behaviour import Function, Names, Use, is_endless, makes_iterator
-from planloom.plan.bridges import bridge
-from planloom.plan.language import RESERVED_PREFIX, SIGNALS, reads_all
-from planloom.plan.lookahead import reads_ahead
-from planloom.plan.program import Statement
-from planloom.plan.syntax import in_scope, parse_python, runtime_call
+from planloom.plan.python.asserts import with_evidence
+from planloom.plan.python.behaviour import Function, Names, Use, is_endless, makes_iterator
+from planloom.plan.python.lookahead import reads_ahead
+from planloom.plan.python.program import Statement
+from planloom.plan.python.syntax import in_scope, parse_python, runtime_call
+from planloom.plan.sandbox.bridges import bridge
+from planloom.plan.sandbox.language import RESERVED_PREFIX, SIGNALS, reads_all
 
 _TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
 _TYPES |= {"list": "array", "dict": "object"}

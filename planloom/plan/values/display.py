@@ -7,10 +7,10 @@ from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
 
-from planloom.plan.json_text import parse_json_text
-from planloom.plan.media import hide_data, media_in
-from planloom.plan.shapes import shape
-from planloom.plan.shortening import CutText, Gap, JsonText, shorten, size_of
+from planloom.plan.values.json_text import parse_json_text
+from planloom.plan.values.media import hide_data, media_in
+from planloom.plan.values.shapes import shape
+from planloom.plan.values.shortening import CutText, Gap, JsonText, shorten, size_of
 
 __all__ = ["media_in", "shape", "show", "show_within"]
 

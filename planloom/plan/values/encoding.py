@@ -8,7 +8,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
-from planloom.plan.conversion import Opaque, as_exact_json, plain
+from planloom.plan.values.conversion import Opaque, as_exact_json, plain
 
 # Ordinary JSON is stored as it is, and never opens with a space. In text that does, every object
 # whose one key is "$" is a tag, and a dict that looks like one is itself stored under a tag.

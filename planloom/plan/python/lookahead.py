@@ -8,8 +8,8 @@ import ast
 import copy
 from collections.abc import Iterator
 
-from planloom.plan.behaviour import Names
-from planloom.plan.syntax import bound_names, changed_objects, in_scope, root_name
+from planloom.plan.python.behaviour import Names
+from planloom.plan.python.syntax import bound_names, changed_objects, in_scope, root_name
 
 _CONDITIONAL = (ast.BoolOp, ast.IfExp, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp)
 _EXITS = (ast.Break, ast.Return, ast.Raise)

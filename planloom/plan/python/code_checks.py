@@ -5,7 +5,9 @@ import contextlib
 import difflib
 from collections.abc import Collection, Iterator
 
-from planloom.plan.language import (
+from planloom.plan.python.program import Program, Statement
+from planloom.plan.python.syntax import bound_names, free_names, in_scope, parse_code
+from planloom.plan.sandbox.language import (
     BUILTINS,
     IMPORTABLE,
     MODULES,
@@ -14,8 +16,6 @@ from planloom.plan.language import (
     SIGNALS,
     unsupported,
 )
-from planloom.plan.program import Program, Statement
-from planloom.plan.syntax import bound_names, free_names, in_scope, parse_code
 
 Finding = tuple[int, str, bool]
 """The line within the statement, the cause, and whether a change of the tools could explain it."""

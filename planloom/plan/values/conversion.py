@@ -8,8 +8,8 @@ from decimal import Decimal
 from itertools import chain
 from typing import Any
 
-from planloom.plan.json_text import unique_keys
-from planloom.plan.objects import NOT_DATA, data_of
+from planloom.plan.values.json_text import unique_keys
+from planloom.plan.values.objects import NOT_DATA, data_of
 
 MAX_RESULT_BYTES = 64_000_000
 _TOO_LARGE = f"it is larger than the limit of {MAX_RESULT_BYTES // 10**6} MB"

@@ -9,7 +9,7 @@ from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
 
-from planloom.plan.language import REPLACED_MODULES, reads_all, words
+from planloom.plan.sandbox.language import REPLACED_MODULES, reads_all, words
 
 _TYPES = (str, bytes, list, tuple, dict, set, frozenset, int, float, datetime, date, time, Decimal)
 _REPLACED_METHODS = words(

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from planloom.plan.conversion import Opaque
-from planloom.plan.json_text import parse_json_text
-from planloom.plan.media import hide_data
+from planloom.plan.values.conversion import Opaque
+from planloom.plan.values.json_text import parse_json_text
+from planloom.plan.values.media import hide_data
 
 _SMALLEST_PART = 24
 _COLLECTIONS = (dict, list, tuple, set, frozenset)

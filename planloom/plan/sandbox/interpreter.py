@@ -10,12 +10,18 @@ from typing import Any
 
 from pydantic_monty import OSPolicy
 
-from planloom.plan import cpython
-from planloom.plan.bridges import bridge
-from planloom.plan.crossing import Crossing
 from planloom.plan.expressions import Expression, ExpressionError, follow
-from planloom.plan.language import BUILTINS, IMPORTABLE, MODULES, REPLACED_BUILTINS, unsupported
-from planloom.plan.pool import CALLBACKS, TIME_LIMIT, Session
+from planloom.plan.sandbox import cpython
+from planloom.plan.sandbox.bridges import bridge
+from planloom.plan.sandbox.crossing import Crossing
+from planloom.plan.sandbox.language import (
+    BUILTINS,
+    IMPORTABLE,
+    MODULES,
+    REPLACED_BUILTINS,
+    unsupported,
+)
+from planloom.plan.sandbox.pool import CALLBACKS, TIME_LIMIT, Session
 from planloom.plan.values import plain
 
 __all__ = [

@@ -10,12 +10,12 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from planloom.plan.conversion import MAX_RESULT_BYTES, Opaque, opaque_in, plain
-from planloom.plan.encoding import dumps, fingerprint, loads
-from planloom.plan.json_text import parse_json_text
-from planloom.plan.media import hide_data, media_in, without_media
-from planloom.plan.objects import peek
-from planloom.plan.shapes import shape
+from planloom.plan.values.conversion import MAX_RESULT_BYTES, Opaque, opaque_in, plain
+from planloom.plan.values.encoding import dumps, fingerprint, loads
+from planloom.plan.values.json_text import parse_json_text
+from planloom.plan.values.media import hide_data, media_in, without_media
+from planloom.plan.values.objects import peek
+from planloom.plan.values.shapes import shape
 
 __all__ = [
     "MAX_RESULT_BYTES",

@@ -9,7 +9,8 @@ import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from planloom.plan.behaviour import (
+from planloom.plan.order import Tools
+from planloom.plan.python.behaviour import (
     NOTHING,
     Effects,
     Function,
@@ -19,9 +20,7 @@ from planloom.plan.behaviour import (
     makes_iterator,
     own_effects,
 )
-from planloom.plan.language import BUILTINS, MODULES
-from planloom.plan.order import Tools
-from planloom.plan.syntax import (
+from planloom.plan.python.syntax import (
     MUTATORS,
     bound_names,
     called_name,
@@ -29,6 +28,7 @@ from planloom.plan.syntax import (
     parse_code,
     root_name,
 )
+from planloom.plan.sandbox.language import BUILTINS, MODULES
 
 __all__ = ["Program", "Statement", "aliases", "functions_of"]
 

@@ -15,7 +15,7 @@ from uuid import UUID
 
 from pydantic import AnyUrl, BaseModel
 
-from planloom.plan.json_text import parse_json_text
+from planloom.plan.values.json_text import parse_json_text
 
 NOT_DATA: Any = object()
 _TEXT_LIKE = (UUID, PurePath, AnyUrl, ipaddress.IPv4Address, ipaddress.IPv6Address)

@@ -109,7 +109,7 @@ def read_prelude(*, name: str, args: tuple[Any, ...], **_: Any) -> str:
     if name != "Path.read_text" or args[0].suffix != ".py":
         raise PermissionError("code has no files and no environment: use a tool")
     module = str(args[0]).removeprefix("/").removesuffix(".py").replace("/", ".")
-    for file in (resources.files("planloom.plan") / "prelude").iterdir():
+    for file in (resources.files("planloom.plan.sandbox") / "prelude").iterdir():
         if file.name == f"{module}.monty":
             return file.read_text("utf-8")
     raise FileNotFoundError(str(args[0]))

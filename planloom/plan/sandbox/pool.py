@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 
 from pydantic_monty import OSPolicy, ResourceLimits, _monty
 
-from planloom.plan.language import read_prelude
+from planloom.plan.sandbox.language import read_prelude
 
 TIME_LIMIT = 10
 _LIMITS = ResourceLimits(

@@ -2,7 +2,7 @@
 
 import ast
 
-from planloom.plan.syntax import bound_names, runtime_call
+from planloom.plan.python.syntax import bound_names, runtime_call
 
 _LABEL = 80
 

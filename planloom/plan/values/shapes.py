@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from planloom.plan.conversion import Opaque
-from planloom.plan.json_text import parse_json_text
+from planloom.plan.values.conversion import Opaque
+from planloom.plan.values.json_text import parse_json_text
 
 _SAMPLE = 200
 _MOST_KEYS = 60

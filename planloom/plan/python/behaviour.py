@@ -10,9 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from planloom.plan.language import BUILTINS, words
 from planloom.plan.order import Tools
-from planloom.plan.syntax import (
+from planloom.plan.python.syntax import (
     MUTATORS,
     called_name,
     changed_objects,
@@ -20,6 +19,7 @@ from planloom.plan.syntax import (
     free_names,
     root_name,
 )
+from planloom.plan.sandbox.language import BUILTINS, words
 
 MODEL_CALLS = frozenset({"think", "think_each", "agent"})
 ENDINGS = frozenset({"answer", "ask"})
