@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
-from planloom.compat import stream_message, streams_messages
+from planloom.calls import streaming
+from planloom.compat import streams_messages
 from planloom.effects.calls import Call
 from planloom.plan.values import fingerprint, jsonable, preview
 from planloom.run.context import Run
@@ -58,7 +59,7 @@ def announce_result(run: Run, record: CallRecord) -> None:
 
 
 def _stream(run: Run, message: BaseMessage) -> None:
-    stream_message(message, run.root.config)
+    streaming.send(message, run.root.config)
 
 
 def new_messages(run: Run, steps: list[StepState]) -> Iterator[BaseMessage]:

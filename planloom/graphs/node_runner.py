@@ -7,6 +7,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
+from planloom.calls import streaming
 from planloom.faults import StopError
 from planloom.graphs.nesting import BOOKMARK
 from planloom.graphs.requests import request_from_state, services_for_bare_graph
@@ -14,11 +15,12 @@ from planloom.llm.client import PromptTooLongError
 from planloom.nodes.executor import executor
 from planloom.nodes.intake import intake
 from planloom.plan.values import fingerprint
+from planloom.review.speaker import SPOKEN
 from planloom.run import steps
 from planloom.run.agent import Agent
 from planloom.run.context import SCOPE, SERVICES, Run, Scope
 from planloom.run.services import Services
-from planloom.state import Node, State, Update, plan_change
+from planloom.state import CALL_MESSAGE, Node, State, Update, plan_change
 from planloom.storage.migrations import is_old, upgrade_state
 from planloom.storage.records import SubGoalRecord
 
@@ -59,6 +61,7 @@ def graph_node(function: NodeFunction, subgoal_graph: SubGoalGraph) -> Any:
             await run.services.release(run.scope.key)
             if bookmark:
                 await bookmark.finish(run.after(update).state)
+        _send_whole_messages(run, update)
         writes = _writes(state, run, update)
         # Each of the others' changes is a write of its own, for its key's reducer.
         return (
@@ -68,6 +71,13 @@ def graph_node(function: NodeFunction, subgoal_graph: SubGoalGraph) -> Any:
         )
 
     return node
+
+
+def _send_whole_messages(run: Run, update: Update) -> None:
+    """A question, or an answer that was not streamed, for those who hear only models."""
+    for message in update.get("messages", ()):
+        if message.type == "ai" and not message.id.startswith((CALL_MESSAGE, SPOKEN)):
+            streaming.send(message, run.config)
 
 
 async def _in_subgoal(function: NodeFunction, run: Run) -> Update:

@@ -3,13 +3,13 @@
 import asyncio
 import re
 
-from langchain_core.messages import AIMessageChunk
-
-from planloom.compat import stream_message, streams_messages
+from planloom.calls.streaming import TextStream, is_heard
 from planloom.llm.client import Listener
 from planloom.review import citations, claims
 from planloom.run.context import Run
 
+SPOKEN = "planloom-spoken-"
+"""How the id of a message that was streamed as it was written begins."""
 _FIRST_WORDS = 60
 """So many characters are held back, to see whether they lead up to a plan or were reasoning."""
 _NO_ANSWER = re.compile(
@@ -35,8 +35,8 @@ class Speaker(Listener):
 
     def __init__(self, run: Run, may_stream: bool, may_repeat: bool = False) -> None:
         self._run, self._may_repeat = run, may_repeat
-        self._streams = may_stream and is_final(run) and streams_messages(run.config)
-        self.id = f"planloom-{run.turn['id'][:8]}-{run.epoch}"
+        self._streams = may_stream and is_final(run) and is_heard(run.config)
+        self._message = TextStream(f"{SPOKEN}{run.turn['id'][:8]}-{run.epoch}", run.config)
         self.spoken = self._held = ""
         self._muted = False
         self._timer: asyncio.TimerHandle | None = None
@@ -61,18 +61,22 @@ class Speaker(Listener):
     def _say(self, text: str) -> None:
         if text and self._streams:
             self.spoken += text
-            stream_message(AIMessageChunk(content=text, id=self.id), self._run.config)
+            self._message.add(text)
 
     def restart(self) -> bool:
         """What was spoken cannot be taken back, so another try is another message."""
         self.close()
         spoken, self.spoken, self._held, self._muted, self._timer = self.spoken, "", "", False, None
-        self.id += "+" if spoken else ""
+        if spoken:
+            self._message.end()
+            self._message = TextStream(f"{self._message.id}+", self._run.config)
         return self._may_repeat or not spoken
 
     def close(self) -> None:
         if self._timer:
             self._timer.cancel()
+        # Not at once, since `finish` may follow with the last words.
+        asyncio.get_running_loop().call_soon(self._message.end)
 
     def finish(self, answer: str) -> str | None:
         """Stream the rest of the answer, and give the id of its message if it was streamed."""
@@ -80,4 +84,5 @@ class Speaker(Listener):
         if not (self.spoken and answer.startswith(self.spoken)):
             return None
         self._say(answer[len(self.spoken) :])
-        return self.id
+        self._message.end()
+        return self._message.id

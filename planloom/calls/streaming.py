@@ -1,0 +1,103 @@
+"""Sending a chat message to whoever streams the run, though no model's own stream carries it.
+
+The `messages` stream mode takes any message. `astream_events` and LangGraph's event protocol hear
+only chat models, so to them, and to no tracer, a message is told as a model's run would be.
+"""
+
+import contextlib
+import uuid
+from typing import Any
+
+from langchain_core.language_models._compat_bridge import message_to_events
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tracers._streaming import _V2StreamingCallbackHandler
+from langchain_core.tracers.event_stream import _AstreamEventsCallbackHandler
+
+from planloom.compat import stream_message, streams_messages
+
+_NAME = "chat message"
+
+
+def _handlers(node: RunnableConfig, kind: type) -> list[Any]:
+    handlers = getattr(node.get("callbacks"), "handlers", ())
+    return [each for each in handlers if isinstance(each, kind)]
+
+
+def is_heard(node: RunnableConfig) -> bool:
+    return streams_messages(node) or bool(_handlers(node, _AstreamEventsCallbackHandler))
+
+
+class _ModelRun:
+    def __init__(self, node: RunnableConfig) -> None:
+        self._events = _handlers(node, _AstreamEventsCallbackHandler)
+        self.protocol = _handlers(node, _V2StreamingCallbackHandler)
+        parent = getattr(node.get("callbacks"), "parent_run_id", None)
+        self._ids = {"run_id": uuid.uuid4(), "parent_run_id": parent}
+        about = {"tags": node.get("tags"), "metadata": dict(node.get("metadata", {}))}
+        self._tell(self._events + self.protocol, "on_chat_model_start", {}, [], name=_NAME, **about)
+
+    def _tell(self, handlers: list[Any], callback: str, *args: Any, **named: Any) -> None:
+        for handler in handlers:
+            # A handler of `astream_events` is async but never waits. A task would come too late,
+            # after the events of the call that it announces.
+            if coroutine := getattr(handler, callback)(*args, **named, **self._ids):
+                with contextlib.suppress(StopIteration):
+                    coroutine.send(None)
+
+    def chunk(self, chunk: AIMessageChunk) -> None:
+        piece = ChatGenerationChunk(message=chunk)
+        self._tell(self._events, "on_llm_new_token", chunk.text, chunk=piece)
+
+    def event(self, event: Any) -> None:
+        self._tell(self.protocol, "on_stream_event", event)
+
+    def end(self, message: AIMessage) -> None:
+        result = LLMResult(generations=[[ChatGeneration(message=message)]])
+        self._tell(self._events + self.protocol, "on_llm_end", result)
+
+
+def send(message: BaseMessage, node: RunnableConfig) -> None:
+    """A whole message. Those who hear only models have a tool's result from its own span."""
+    if isinstance(message, AIMessage) and is_heard(node):
+        run = _ModelRun(node)
+        run.chunk(AIMessageChunk(message.content, tool_calls=message.tool_calls, id=message.id))
+        for event in message_to_events(message) if run.protocol else ():
+            run.event(event)
+        # The real model runs have reported their usage, which must not be counted twice.
+        run.end(message.model_copy(update={"usage_metadata": None}))
+    if not _handlers(node, _V2StreamingCallbackHandler):
+        stream_message(message, node)
+
+
+class TextStream:
+    """A message that is sent piece by piece. A piece that comes after its end opens it again."""
+
+    def __init__(self, message_id: str, node: RunnableConfig) -> None:
+        self.id, self._node = message_id, node
+        self._run: _ModelRun | None = None
+        self._pieces: list[str] = []
+
+    def add(self, text: str) -> None:
+        chunk = AIMessageChunk(text, id=self.id)
+        if not self._run:
+            self._run, self._pieces = _ModelRun(self._node), []
+            self._run.event({"event": "message-start", "role": "ai", "id": self.id})
+            self._run.event(_block("start", content={"type": "text", "text": ""}))
+        self._pieces.append(text)
+        self._run.chunk(chunk)
+        self._run.event(_block("delta", delta={"type": "text-delta", "text": text}))
+        if not self._run.protocol:
+            stream_message(chunk, self._node)
+
+    def end(self) -> None:
+        if run := self._run:
+            self._run, text = None, "".join(self._pieces)
+            run.event(_block("finish", content={"type": "text", "text": text}))
+            run.event({"event": "message-finish"})
+            run.end(AIMessage(text, id=self.id))
+
+
+def _block(stage: str, **fields: Any) -> dict[str, Any]:
+    return {"event": f"content-block-{stage}", "index": 0, **fields}
