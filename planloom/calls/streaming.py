@@ -74,18 +74,20 @@ def send(message: BaseMessage, node: RunnableConfig) -> None:
 class TextStream:
     """A message that is sent piece by piece. A piece that comes after its end opens it again."""
 
-    def __init__(self, message_id: str, node: RunnableConfig) -> None:
+    def __init__(self, message_id: str, node: RunnableConfig, sent: str = "") -> None:
+        """`sent` is what an earlier node has sent of it."""
         self.id, self._node = message_id, node
         self._run: _ModelRun | None = None
-        self._pieces: list[str] = []
+        self._pieces = [sent]
 
     def add(self, text: str) -> None:
         chunk = AIMessageChunk(text, id=self.id)
+        self._pieces.append(text)
         if not self._run:
-            self._run, self._pieces = _ModelRun(self._node), []
+            self._run = _ModelRun(self._node)
             self._run.event({"event": "message-start", "role": "ai", "id": self.id})
             self._run.event(_block("start", content={"type": "text", "text": ""}))
-        self._pieces.append(text)
+            text = "".join(self._pieces)  # in the protocol, a message that starts again is replaced
         self._run.chunk(chunk)
         self._run.event(_block("delta", delta={"type": "text-delta", "text": text}))
         if not self._run.protocol:

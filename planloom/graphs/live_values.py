@@ -31,16 +31,21 @@ class LiveValues:
         unsaved = _Unsaved()
         async for chunk in source:
             mode, data = (chunk["type"], chunk["data"]) if isinstance(chunk, dict) else chunk[-2:]
-            if mode == "values" and isinstance(data, dict) and "plan" in data:
-                last, chunk = chunk, unsaved.added_to(chunk)
-            elif mode == "messages" and isinstance(data[0], BaseMessage):
+            is_own = not last or _namespace(chunk) == _namespace(last)
+            if is_own and mode == "values" and isinstance(data, dict) and "plan" in data:
+                before, last, texts = last, chunk, unsaved.take_texts(data)
+                if not (data.get("outcome") or "__interrupt__" in data):
+                    chunk = unsaved.added_to(chunk, texts)
+                elif texts and before:  # the last chunk is exactly what is stored
+                    yield self._as_asked(unsaved.added_to(before, texts))
+            elif is_own and mode == "messages":
                 unsaved.note(data[0])
             if mode in self._modes:
                 yield self._as_asked(chunk)
             is_step = mode == "custom" and isinstance(data, dict) and data.get("type") == "step"
             if last and is_step and not data.get("parent") and (changed := _changed(last, data)):
                 last = changed
-                yield self._as_asked(unsaved.added_to(last))
+                yield self._as_asked(unsaved.added_to(last, []))
 
     def _as_asked(self, chunk: Any) -> Any:
         if isinstance(chunk, dict) or not self._single:
@@ -49,32 +54,46 @@ class LiveValues:
 
 
 class _Unsaved:
-    """Messages that were streamed and are not in the state yet.
+    """Messages that were streamed and are not in the state.
 
-    A chat page replaces its messages with those of each `values` chunk, which would wipe them.
+    One kind of chat page replaces its messages with those of each `values` chunk, so a call is in
+    every chunk until it is saved. Another drops a message only once it has come and gone there, so
+    text is in one chunk: by the next it is the saved answer, or was withdrawn.
     """
 
     def __init__(self) -> None:
         self._calls: dict[str, BaseMessage] = {}
         self._texts: dict[str, list[str]] = {}
+        self._open = ""
 
-    def note(self, message: BaseMessage) -> None:
-        if isinstance(message, AIMessageChunk):
-            self._texts.setdefault(message.id or "", []).append(message.text)
-        elif message.id and message.id.startswith(CALL_MESSAGE):
-            self._calls[message.id] = message
+    def note(self, piece: Any) -> None:
+        match piece:
+            case AIMessageChunk(id=str(id)):
+                self._texts.setdefault(id, []).append(piece.text)
+            case BaseMessage(id=str(id)) if id.startswith(CALL_MESSAGE):
+                self._calls[id] = piece
+            case {"event": "message-start", "id": id}:
+                self._open = id
+                self._texts.pop(id, None)
+            case {"event": "content-block-delta", "delta": {"text": text}}:
+                self._texts.setdefault(self._open, []).append(text)
 
-    def added_to(self, chunk: Any) -> Any:
-        state = _state_of(chunk)
-        if state.get("outcome") or "__interrupt__" in state:  # the last chunk is what is stored
+    def take_texts(self, state: dict[str, Any]) -> list[AIMessage]:
+        texts, self._texts = self._texts, {}
+        for each in state.get("messages", ()) if texts or self._calls else ():
+            texts.pop(each.id, None)
+            self._calls.pop(each.id, None)
+        return [AIMessage("".join(pieces), id=id) for id, pieces in texts.items()]
+
+    def added_to(self, chunk: Any, texts: list[AIMessage]) -> Any:
+        if not (more := [*texts, *self._calls.values()]):
             return chunk
-        saved = {each.id for each in state.get("messages", ())}
-        self._calls = {id: each for id, each in self._calls.items() if id not in saved}
-        more = list(self._calls.values())
-        answer = state.get("turn", {}).get("streamed")
-        if answer in self._texts and answer not in saved:
-            more.append(AIMessage("".join(self._texts[answer]), id=answer))
-        return _with_state(chunk, state | {"messages": state["messages"] + more}) if more else chunk
+        state = _state_of(chunk)
+        return _with_state(chunk, state | {"messages": [*state.get("messages", ()), *more]})
+
+
+def _namespace(chunk: Any) -> Any:
+    return chunk["ns"] if isinstance(chunk, dict) else chunk[:-2]
 
 
 def _state_of(chunk: Any) -> Any:
