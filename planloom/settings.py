@@ -1,5 +1,6 @@
 """Every setting, with its default. They are given at build time, or per run as context."""
 
+import difflib
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypedDict
 from uuid import UUID
@@ -128,6 +129,7 @@ def chosen_for_run(context: Any, config: Mapping[str, Any], has_form: bool) -> d
     if isinstance(context, Settings):
         given |= context.model_dump(exclude_unset=True)
     elif isinstance(context, Mapping) and has_form:
+        _refuse_misspelt_guards(context)
         given |= {name: context[name] for name in context.keys() & Settings.model_fields.keys()}
     else:
         fields = fields_of(context)
@@ -136,6 +138,13 @@ def chosen_for_run(context: Any, config: Mapping[str, Any], has_form: bool) -> d
     if isinstance(given.get("user_id"), UUID):
         given["user_id"] = str(given["user_id"])
     return read(given).model_dump(exclude_unset=True) if given else {}
+
+
+def _refuse_misspelt_guards(context: Mapping[str, Any]) -> None:
+    """Other keys are the caller's own, but a run must not go unguarded over a slip."""
+    for name in context.keys() - Settings.model_fields.keys():
+        if meant := difflib.get_close_matches(str(name).lower(), [*GUARDS, *BUDGETS], 1, 0.88):
+            raise UsageError(f"There is no setting {name!r}: write {meant[0]!r}.")
 
 
 def fields_of(context: Any) -> Mapping[str, Any]:

@@ -122,6 +122,13 @@ def question_for_judge(question: str, *evidence: str | None) -> list[BaseMessage
     return exchange(prompt("judge", question=question), *evidence)
 
 
+def approves(text: str) -> bool:
+    try:
+        return _read_verdict(text) is None
+    except ValueError:
+        return False
+
+
 async def judge(
     run: Run, role: Role, name: str, messages: Sequence[BaseMessage], step: str = ""
 ) -> str | None:

@@ -50,7 +50,7 @@ def _validated(run: Run, site: CallSite, name: str, args: dict[str, Any]) -> Cal
     if tool is None or (tool.writes and run.settings.read_only):
         raise StepError("refused", f"{name} is not among the tools that this run may use")
     if opaque := opaque_in(args):
-        raise StepError("arguments", f"a {opaque.type} is not data, so it cannot be passed on")
+        raise StepError("arguments", f"this {opaque.type} is not data, so it cannot be passed on")
     args = tool.fit(args, run.journal.json_text)
     if errors := tool.argument_errors(args):
         raise StepError("arguments", errors[0])

@@ -14,7 +14,7 @@ from planloom.execution.loops import EndlessLoops, ReadsAhead
 from planloom.execution.namespace import Compiled
 from planloom.faults import FAILURES, StepError
 from planloom.plan.sandbox.interpreter import CodeError, Raise
-from planloom.plan.values import fingerprint, opaque_in, plain, preview
+from planloom.plan.values import call_text, fingerprint, opaque_in, plain, preview
 from planloom.storage.records import Output, Site
 from planloom.storage.turn_journal import Position
 
@@ -234,7 +234,7 @@ class Host:
                 raise error
             await check_result(run, call)
         except StepError as error:
-            said = f"{tool.python_name}({preview(args, 200)[1:].removesuffix('}')}): {error}"
+            said = f"{call_text(tool.python_name, args)}: {error}"
             if not tool.writes and error.code in _CATCHABLE:
                 self._note_read(request, said, error.code)
             raise StepError(error.code, said, error.result, error.internal) from None

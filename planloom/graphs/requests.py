@@ -22,7 +22,7 @@ from planloom.plan.templates import holes, write
 from planloom.plan.validation import Rules, validate
 from planloom.plan.values import compact, fingerprint, plain
 from planloom.run import steps
-from planloom.run.agent import Agent, run_check
+from planloom.run.agent import Agent, plan_fault
 from planloom.run.services import Services
 from planloom.run.turns import GIVEN
 from planloom.settings import chosen_for_run, for_run
@@ -144,12 +144,8 @@ async def _given_plan(
         model=agent.models.has("executor"),
     )
     wrong = validate(plan, rules)
-    if (
-        not wrong
-        and agent.checks.plan
-        and (found := await run_check(agent.checks.plan, plan.dump()))
-    ):
-        raise PlanError(f"the plan was refused: {found}")
+    if not wrong and (found := await plan_fault(agent.checks, plan)):
+        raise PlanError(found)
     can_replan = plan.goal and agent.models.has("planner") and settings.mode != "plan_once"
     if wrong and not (can_replan and all(each.about_tools for each in wrong)):
         raise PlanError(*map(str, wrong[:30]))

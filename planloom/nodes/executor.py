@@ -106,4 +106,6 @@ def _with_output(run: Run) -> PlanState:
         plan["criteria"] = output.criteria
     if output.todo:
         plan["todo"] = output.todo
+        if not output.ends_plan:
+            plan["open"] = True
     return plan

@@ -13,9 +13,9 @@ from planloom.state import CALL_MESSAGE, Memory
 
 def _unsummarised(run: Run) -> tuple[str, list[BaseMessage]]:
     """The summary and the messages after it. One whose messages were removed is forgotten."""
-    # The results of earlier plans are variables, which the planner is shown by themselves.
-    thread = run.state.get("messages", ())
-    messages: list[BaseMessage] = [m for m in thread if not (m.id or "").startswith(CALL_MESSAGE)]
+    messages: list[BaseMessage] = list(run.state.get("messages", ()))
+    if run.services.can_ask:  # in a stored thread, earlier results are variables, and shown as such
+        messages = [each for each in messages if not (each.id or "").startswith(CALL_MESSAGE)]
     ids, memory = [each.id for each in messages], run.state.get("memory", {})
     end = ids.index(run.turn["message"]) if run.turn["message"] in ids else len(ids)
     if (last := memory.get("summarised")) in ids[:end]:

@@ -10,7 +10,7 @@ from planloom.plan.schema import Plan, Step
 from planloom.plan.templates import holes
 from planloom.plan.validation import Rules, validate
 from planloom.run import steps
-from planloom.run.agent import run_check
+from planloom.run.agent import plan_fault
 from planloom.run.context import Run
 from planloom.state import FINISHED, StepState
 
@@ -54,9 +54,8 @@ async def vet(run: Run, plan: Plan) -> None:
     plan.steps = [*_new_steps(run, plan, finished)]
     kept = steps.kept_steps(run.steps, {step.id for step in plan.steps})
     wrong = [*map(str, validate(plan, rules_for(run, kept)))] or [*_refusals(run, plan)]
-    check = run.agent.checks.plan
-    if not wrong and check and (found := await run_check(check, plan.dump())):
-        wrong = [f"the plan was refused: {found}"]
+    if not wrong and (found := await plan_fault(run.agent.checks, plan)):
+        wrong = [found]
     if wrong:
         raise PlanError(*wrong[:30])
 

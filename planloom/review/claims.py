@@ -4,7 +4,7 @@ import contextlib
 
 from langchain_core.messages import BaseMessage
 
-from planloom.calls.model import judge, question_for_judge
+from planloom.calls.model import approves, judge, question_for_judge
 from planloom.faults import StopError
 from planloom.llm.prompting import CLAIM_CHECK, data
 from planloom.llm.tokens import clip
@@ -61,6 +61,14 @@ def begin(run: Run) -> None:
     """Ask, beside other work, whether an action was asked for at all. That settles most turns."""
     if applies(run) and not (run.services.closing or run.agent.middleware.is_active):
         run.services.start(_name(run), lambda: _action_asked(run))
+
+
+def is_suspect(run: Run) -> bool:
+    """Whether an action is known to have been asked for, and no call has taken one."""
+    if any((note := each["note"]) and note["reason"] == "claim" for each in run.turn["history"]):
+        return applies(run)
+    reply = run.journal.reply(f"{_name(run)}/0")
+    return bool(reply and not approves(reply.text) and applies(run))
 
 
 async def false_claim(run: Run, answer: str) -> str | None:

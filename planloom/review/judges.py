@@ -7,8 +7,8 @@ from planloom.adapter.returned_errors import flags_success
 from planloom.calls.model import judge, question_for_judge
 from planloom.llm.prompting import data
 from planloom.llm.tokens import clip, estimate
-from planloom.plan.python.syntax import free_names, parse_code
-from planloom.plan.values import compact, plain, preview
+from planloom.plan.python.syntax import called_name, free_names, parse_code
+from planloom.plan.values import call_text, plain, preview
 from planloom.review.evidence import account
 from planloom.review.refusals import refusals
 from planloom.run.agent import run_check
@@ -52,7 +52,8 @@ def needs_judge(run: Run, finished: bool) -> bool:
         return True
     written = any("think" in step or "agent" in step for step in run.steps)
     long = written and len(run.steps) > _SHORT_PLAN
-    return bool(run.plan.get("criteria") or run.turn["replans"] or long or run.turn["answer"])
+    outlined = run.plan.get("criteria") or run.plan.get("todo")
+    return bool(outlined or run.turn["replans"] or long or run.turn["answer"])
 
 
 async def judge_progress(run: Run, finished: bool) -> str | None:
@@ -78,7 +79,10 @@ def _unread_results(run: Run) -> list[str]:
     read_later: set[str] = set()
     for state in reversed(states):
         tree = parse_code(state["code"])
-        read_later |= {name.id for name in free_names(tree)}
+        # Counting the results says nothing of what they are.
+        calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
+        counted = {each for call in calls if called_name(call) == "len" for each in call.args}
+        read_later |= {name.id for name in free_names(tree) if name not in counted}
         statements = (node.value for node in ast.walk(tree) if isinstance(node, ast.Expr))
         discards = any(
             not isinstance(getattr(each, "func", None), ast.Attribute) for each in statements
@@ -89,9 +93,7 @@ def _unread_results(run: Run) -> list[str]:
         for key, call in run.journal.calls_of(state["key"]):
             value = run.journal.value(key) if call.write and not call.failure else None
             if value is not None and value is not True and not flags_success(value):
-                found.append(
-                    f"{call.tool} {preview(compact(call.args), 200)} gave {preview(value, 400)}"
-                )
+                found.append(f"{call_text(call.tool, call.args)} gave {preview(value, 400)}")
     return found
 
 

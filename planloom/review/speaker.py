@@ -45,7 +45,7 @@ class Speaker(Listener):
         if self._muted or (self._timer and not self._streams):
             return
         self._held += text
-        if _NO_ANSWER.search(f"{self.spoken[:1]}{self._held}"):
+        if _NO_ANSWER.search(f"{self.spoken[:1]}{self._held}") or claims.is_suspect(self._run):
             self._muted = True
             self.close()
         elif self.spoken or len(self._held) >= _FIRST_WORDS // (1 if self._held.isascii() else 3):

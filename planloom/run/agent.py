@@ -14,6 +14,7 @@ from planloom.concurrency import in_thread
 from planloom.llm.client import Models
 from planloom.llm.structured import Format
 from planloom.plan.library import Library
+from planloom.plan.schema import Plan
 from planloom.settings import Settings
 from planloom.storage.savers import Location
 
@@ -30,6 +31,20 @@ class Checks:
     """Given each plan before it runs."""
     answer: Callable[[str, dict[str, Any]], Verdict] | None = None
     """Given the answer and the steps' results by id."""
+
+
+async def plan_fault(checks: Checks, plan: Plan) -> str | None:
+    """The check sees a statement once for each tool that it may call, named as in a JSON step."""
+    if not checks.plan:
+        return None
+    whole = plan.dump()
+    whole["steps"] = [
+        step | ({"tool": tool} if tool else {})
+        for step in whole["steps"]
+        for tool in (step.get("tools") if "code" in step else None) or [None]
+    ]
+    found = await run_check(checks.plan, whole)
+    return found and f"the plan was refused: {found}"
 
 
 async def run_check(check: Callable[..., Verdict], *args: Any) -> str | None:

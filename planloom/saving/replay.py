@@ -105,12 +105,17 @@ class _Player:
             await self._interpreter.run(prelude(self._program.functions))
         needed = statement.outside & self._names.keys() - self._sent
         self._sent, self._replies = self._sent | needed, {}
-        await self._interpreter.run(
-            runnable(statement, self._program).code,
-            {name: self._names[name] for name in needed}
-            | {"_plan_ready": {}, "_plan_blocking": True},
-            {"_plan_request": self._request, "_plan_wait": self._wait, "_plan_note": self._note},
-        )
+        inputs = {name: self._names[name] for name in needed}
+        host = {"_plan_request": self._request, "_plan_wait": self._wait, "_plan_note": self._note}
+        try:
+            await self._interpreter.run(
+                runnable(statement, self._program).code,
+                inputs | {"_plan_ready": {}, "_plan_blocking": True},
+                host,
+            )
+        except CodeError as error:
+            if error.kind != "SystemExit":  # which is how `answer` ends the plan
+                raise
         return statement.outside
 
     async def _note(self, name: str, values: list[Any]) -> None:

@@ -106,6 +106,8 @@ def _cause(node: ast.AST) -> str | None:
 
 def read_prelude(*, name: str, args: tuple[Any, ...], **_: Any) -> str:
     """Monty's handler for the operating system. The only files are the prelude's modules."""
+    if "sleep" in name:
+        raise TimeoutError("code may sleep for a second in all: wait in a tool")
     if name != "Path.read_text" or args[0].suffix != ".py":
         raise PermissionError("code has no files and no environment: use a tool")
     module = str(args[0]).removeprefix("/").removesuffix(".py").replace("/", ".")
