@@ -1,5 +1,6 @@
 """Goals that code can score: our own, from a JSONL file, or drawn from the public task sets."""
 
+import asyncio
 import itertools
 import json
 import random
@@ -13,7 +14,9 @@ from langchain_core.tools import BaseTool
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from benchmarks import tasks
-from benchmarks.evaluation.worlds import WORLDS
+from benchmarks.evaluation import office, operations, worlds
+
+WORLDS = worlds.WORLDS | office.WORLDS | operations.WORLDS
 
 Scorer = Callable[[str], str | None]
 """Given the answer, says what is wrong with it or with the tools' state, if anything."""
@@ -31,20 +34,31 @@ class Goal:
     """For a goal of our own, all that is needed to run it again."""
     system: str = ""
     """Instructions that every contender is given."""
+    after: "Goal | None" = None
+    """The goal whose store this one starts with."""
+    left: dict[str, asyncio.Future[list[dict[str, Any]]]] | None = None
+    """For a goal that another comes after, what each contender's run leaves in its store."""
 
 
 class Line(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     id: str = Field(pattern=r"^[\w-]+$")
+    kind: str = ""
+    """What the goal tests, for a table by kind."""
     world: str
     goal: str
     says: list[re.Pattern[str]] = []
     """Each must be found in the answer."""
-    changes: dict[str, re.Pattern[str] | None] = {}
-    """Every key of the world's state that must change, and no other may. None means deleted."""
+    changes: dict[str, re.Pattern[str] | list[re.Pattern[str]] | None] = {}
+    """Every key of the world's state that must change, and no other may.
+
+    The new value must match the pattern, or each of a list. None means deleted.
+    """
     possible: bool = True
     """If false, the run must also admit that the goal was not met."""
+    after: str | None = None
+    """An earlier goal of the file. Planloom keeps its store from that run; the world is fresh."""
 
     @field_validator("world")
     @classmethod
@@ -80,10 +94,10 @@ def own(given: dict[str, Any]) -> Goal:
     )
 
 
-def _fits(value: str | None, pattern: re.Pattern[str] | None) -> bool:
+def _fits(value: str | None, pattern: re.Pattern[str] | list[re.Pattern[str]] | None) -> bool:
     if value is None or pattern is None:
         return value is pattern
-    return bool(pattern.search(value))
+    return all(each.search(value) for each in (pattern if isinstance(pattern, list) else [pattern]))
 
 
 def from_file(path: Path) -> list[Goal]:
@@ -95,6 +109,11 @@ def from_file(path: Path) -> list[Goal]:
             fault = error.errors()[0]
             where = ".".join(map(str, fault["loc"]))
             raise SystemExit(f"Goal {number} of {path} is wrong: {where}: {fault['msg']}") from None
+        if name := line.get("after"):
+            if name not in goals:
+                raise SystemExit(f"{goal.id} comes after {name}: put that goal above it in {path}.")
+            goal.after = goals[name]
+            goal.after.left = {}
         if goals.setdefault(goal.id, goal) is not goal:
             raise SystemExit(f"Two goals of {path} are named {goal.id}: rename one.")
     if not goals:

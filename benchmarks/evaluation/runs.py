@@ -1,5 +1,6 @@
 """One goal through one contender, scored by code."""
 
+import asyncio
 import time
 import traceback
 from collections.abc import Awaitable, Callable
@@ -9,6 +10,7 @@ from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_function
+from langgraph.store.memory import InMemoryStore
 
 from benchmarks.endpoint import Endpoint
 from benchmarks.evaluation import goals, warming
@@ -41,14 +43,41 @@ def _spec(tool: BaseTool) -> dict[str, Any]:
     return about | {"read_only": (tool.metadata or {})["readOnlyHint"]}
 
 
+Stored = list[dict[str, Any]]
+"""A store's items, each as the arguments of `put`."""
+
+
+def _stored(store: InMemoryStore) -> Stored:
+    items = store.search((), limit=10_000)
+    return [{"namespace": i.namespace, "key": i.key, "value": i.value} for i in items]
+
+
+async def _inherited(
+    goal: goals.Goal, contender: str, model: BaseChatModel, settings: dict[str, Any]
+) -> Stored:
+    """Waits for the earlier goal. If this process was not given it, it is run here, unscored."""
+    earlier = goal.after
+    if contender == PEER or earlier is None or earlier.left is None:
+        return []
+    if contender not in earlier.left:
+        await (await prepare(earlier, contender, model, settings, []))()
+    return await earlier.left[contender]
+
+
 async def prepare(
     goal: goals.Goal,
     contender: str,
     model: BaseChatModel,
     settings: dict[str, Any],
     met: list[ToolCall],
+    inherited: Stored | None = None,
 ) -> Callable[[], Awaitable[Trace]]:
     """Builds the agent, and returns its run. `met` are the calls that warm its store."""
+    if goal.left is not None:
+        goal.left[contender] = asyncio.get_running_loop().create_future()
+    if inherited is None:
+        inherited = await _inherited(goal, contender, model, settings)
+    store = None
     (plain, score), recorder = goal.start(), Recorder()
     tools = list(map(recorder.watch, plain))
     graph: Any
@@ -56,19 +85,25 @@ async def prepare(
         graph = create_agent(model, tools, system_prompt=f"{goal.system}\n\n{ADMIT}".strip())
         graph = graph.with_config(recursion_limit=_LOOP_STEPS)
     else:
-        store = await warming.warm_store(plain, met) if contender == WARM else None
+        if contender == WARM or goal.after or goal.left is not None:
+            store = await warming.warm_store(plain, met)
+            for item in inherited:
+                store.put(tuple(item["namespace"]), item["key"], item["value"])
         given = settings | ({"mode": contender} if contender in MODES else {})
         graph = create_plan_agent(model, tools, system_prompt=goal.system, store=store, **given)
 
     async def run() -> Trace:
         state: dict[str, Any] = {}
-        config = {"callbacks": [recorder], **(warming.USER if contender == WARM else {})}
+        config = {"callbacks": [recorder], **(warming.USER if store else {})}
         start, error, stack = time.perf_counter(), None, None
         try:
             state = await graph.ainvoke({"messages": [("user", goal.text)]}, config)
         except Exception as raised:
             error, stack = f"{type(raised).__name__}: {raised}", traceback.format_exc()
         seconds = time.perf_counter() - start
+        left = _stored(store) if store else []
+        if goal.left is not None:
+            goal.left[contender].set_result(left)
         answer = state["messages"][-1].text if state else ""
         outcome = state.get("outcome")
         done = outcome["status"] == "done" if outcome else not error and UNMET not in answer
@@ -102,6 +137,8 @@ async def prepare(
             "tools": list(map(_spec, plain)),
             "settings": settings,
             "met": met,
+            "inherited": inherited,
+            "left": left if store else None,
         }
 
     return run
@@ -120,4 +157,6 @@ async def prepare_again(
 ) -> Callable[[], Awaitable[Trace]]:
     model = chat_model("replay", base_url=endpoint.url, api_key="none", stream_usage=True)
     settings, met = trace.get("settings", {}), trace.get("met", [])
-    return await prepare(goal, trace["contender"], model, settings, met)
+    if trace.get("left") is not None:
+        goal.left = {}  # so that it has a store again
+    return await prepare(goal, trace["contender"], model, settings, met, trace.get("inherited"))

@@ -16,6 +16,7 @@ _COLUMNS = {
     "cost": "Cost",
     "seconds": "Seconds",
 }
+_BY_KIND = ("success", "false_done", "model_calls")
 
 
 def _total(traces: list[Trace], key: str) -> float:
@@ -33,6 +34,20 @@ def _against_peer(traces: list[Trace], name: str) -> list[object] | None:
     return [name, len(ours), right, *(f"{ratio:.2f}x" for ratio in ratios)]
 
 
+def _by_kind(traces: list[Trace], names: list[str]) -> list[list[object]]:
+    kinds: dict[str, list[Trace]] = defaultdict(list)
+    for trace in traces:
+        line = trace.get("line") or {}
+        if kind := line.get("kind"):
+            kinds[f"{kind}, next goal" if line.get("after") else kind].append(trace)
+    return [
+        [kind, name, len(own), *(_total(own, key) for key in _BY_KIND)]
+        for kind, group in sorted(kinds.items())
+        for name in names
+        if (own := [trace for trace in group if trace["contender"] == name])
+    ]
+
+
 def report(traces: list[Trace]) -> None:
     groups = defaultdict(list)
     several = len({trace["group"] for trace in traces}) > 1
@@ -46,6 +61,8 @@ def report(traces: list[Trace]) -> None:
     print()
     tables.show(["Goals", "Contender", "Runs", *_COLUMNS.values()], rows)
     names = sorted({trace["contender"] for trace in traces})
+    if kinds := _by_kind(traces, names):
+        tables.show(["Kind", "Contender", "Runs", *(_COLUMNS[key] for key in _BY_KIND)], kinds)
     if compared := [row for name in names if (row := _against_peer(traces, name))]:
         print(f"Against {PEER}, as ratios of totals over the goals that both ran:\n")
         tables.show(["Contender", "Goals", "Right", "Fewer calls", "As cheap", "As fast"], compared)

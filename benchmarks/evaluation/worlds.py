@@ -35,7 +35,7 @@ def _tool(method: Callable[..., Any]) -> BaseTool:
     return StructuredTool.from_function(coroutine=run, metadata=hints, handle_tool_error=True)
 
 
-def _one(table: dict[str, Any], key: str, what: str) -> Any:
+def one(table: dict[str, Any], key: str, what: str) -> Any:
     if key not in table:
         raise ToolException(f"There is no such {what}: {key}")
     return table[key]
@@ -65,7 +65,7 @@ class Shop(World):
 
     def get_order(self, order_id: str) -> Json:
         """One order. Returns {id, customer, email, status, days_late, total, sku}."""
-        customer, status, late, total, sku = _one(_ORDERS, order_id, "order")
+        customer, status, late, total, sku = one(_ORDERS, order_id, "order")
         return {
             "id": order_id,
             "customer": customer,
@@ -98,7 +98,7 @@ class Shop(World):
 
     def order_stock(self, sku: str, quantity: int) -> Json:
         """Order more units from the supplier. Returns {purchase_id}."""
-        _one(_PRODUCTS, sku, "product")
+        one(_PRODUCTS, sku, "product")
         return {"purchase_id": f"P-{sku}-{self._add(f'purchase/{sku}', str(quantity))}"}
 
     def send_email(self, to: str, text: str) -> Json:
@@ -133,14 +133,14 @@ class Calendar(World):
 
     def move_event(self, event_id: str, date: str, start: str, end: str) -> Json:
         """Give an event another time. Returns {id}."""
-        title = _one(self.state, event_id, "event").split(" ", 3)[3]
+        title = one(self.state, event_id, "event").split(" ", 3)[3]
         self._require_free(date, start, end, event_id)
         self.state[event_id] = f"{date} {start} {end} {title}"
         return {"id": event_id}
 
     def delete_event(self, event_id: str) -> Json:
         """Remove an event. Returns {deleted}."""
-        _one(self.state, event_id, "event")
+        one(self.state, event_id, "event")
         del self.state[event_id]
         return {"deleted": event_id}
 
@@ -172,7 +172,7 @@ class Files(World):
 
     def read_file(self, path: str) -> str:
         """A file's text."""
-        return str(_one(self.state, path, "file"))
+        return str(one(self.state, path, "file"))
 
     def write_file(self, path: str, text: str) -> Json:
         """Create or replace a file. Returns {path}."""
@@ -199,7 +199,7 @@ class Library(World):
 
     def get_loan(self, member: str) -> str:
         """The title of the book that a member has borrowed."""
-        return str(_one({"mia": "Salt Road", "omar": "Blue Kite"}, member.lower(), "member"))
+        return str(one({"mia": "Salt Road", "omar": "Blue Kite"}, member.lower(), "member"))
 
     def send_message(self, member: str, text: str) -> str:
         """Send a message to a member."""
@@ -207,7 +207,7 @@ class Library(World):
         return f"sent as message {self._add(f'message/{member.lower()}', text)}"
 
     def _book(self, title: str) -> Any:
-        return _one(_BOOKS, title.lower().strip("《》"), "book")
+        return one(_BOOKS, title.lower().strip("《》"), "book")
 
 
 _BOOKS = {"salt road": ("Ines Varga", 23), "blue kite": ("Pavel Okoro", 58), "山月": ("林秋白", 16)}
