@@ -89,7 +89,7 @@ async def prepare(
             store = await warming.warm_store(plain, met)
             for item in inherited:
                 store.put(tuple(item["namespace"]), item["key"], item["value"])
-        given = settings | ({"mode": contender} if contender in MODES else {})
+        given: dict[str, Any] = settings | ({"mode": contender} if contender in MODES else {})
         graph = create_plan_agent(model, tools, system_prompt=goal.system, store=store, **given)
 
     async def run() -> Trace:
