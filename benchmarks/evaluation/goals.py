@@ -96,7 +96,7 @@ def own(given: dict[str, Any]) -> Goal:
 
 def _fits(value: str | None, pattern: re.Pattern[str] | list[re.Pattern[str]] | None) -> bool:
     if value is None or pattern is None:
-        return value is pattern
+        return value is None and pattern is None
     return all(each.search(value) for each in (pattern if isinstance(pattern, list) else [pattern]))
 
 
@@ -125,11 +125,12 @@ def answer_form(task: tasks.Task) -> str:
     """What to say about the answer. It depends on the gold answer's type alone."""
     if "gold_answer" not in task:
         return ""
-    form = {
+    forms: dict[type, str] = {
         dict: "a flat JSON object that maps each subject to its value, "
         "both exactly as the tool gives them",
         list: "a JSON list of the values, exactly as the tool gives them",
-    }.get(type(task["gold_answer"]), "the number alone, unrounded and without a unit")
+    }
+    form = forms.get(type(task["gold_answer"]), "the number alone, unrounded and without a unit")
     return f'\n\nEnd your reply with "ANSWER:" followed by {form}.'
 
 
