@@ -1,7 +1,8 @@
 """Tool calls as messages, for chat pages and evaluators. The planner does not read these."""
 
+import uuid
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
@@ -12,12 +13,19 @@ from planloom.plan.values import fingerprint, jsonable, preview
 from planloom.run.context import Run
 from planloom.run.shared_state import deserialize
 from planloom.state import CALL_MESSAGE, StepState
-from planloom.storage.records import CallRecord
+from planloom.storage.records import CallRecord, Write
 from planloom.storage.turn_journal import Position
 
 SHOWN_CALLS = 20
 """Of one tool in one step. The rest are summed up in one more message."""
 _PREVIEW = 2000
+_IN_DOUBT = "in_doubt"
+"""Marks a result that a later try, or a person's word, may replace."""
+
+
+def call_id_of(run: Run, key: str, turn: str = "") -> str:
+    """Of a write's key, or of a read's. It is also the call's idempotency key."""
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{turn or run.journal.turn}{key}"))
 
 
 def _top_step(key: str, subgoals: list[str]) -> str:
@@ -62,6 +70,30 @@ def _stream(run: Run, message: BaseMessage) -> None:
     streaming.send(message, run.root.config)
 
 
+def _doubt(run: Run, write: Write) -> ToolMessage | None:
+    """The result of a write that was sent and gave none. Without it, a run could seem read-only."""
+    call_id = call_id_of(run, write.key, write.turn)
+    if write.status in ("in_doubt", "skipped"):
+        text = "It is not known whether the call took effect."
+        result = _result(CallRecord(tool=write.tool, call_id=call_id, failure="outage", error=text))
+        result.additional_kwargs[_IN_DOUBT] = True
+        return result
+    record = run.journal.find_call(write.result) if write.status == "made" else None
+    if record and record.by_user:
+        return _result(CallRecord(tool=write.tool, call_id=call_id, value=record.value))
+    return None
+
+
+def _unless_known(
+    run: Run, known: Mapping[str | None, BaseMessage], result: ToolMessage, args: object
+) -> Iterator[BaseMessage]:
+    if not (old := known.get(result.id)):
+        yield _request(run, result.tool_call_id, result.name or "", args)
+        yield result
+    elif _IN_DOUBT in old.additional_kwargs.keys() - result.additional_kwargs.keys():
+        yield result
+
+
 def new_messages(run: Run, steps: list[StepState]) -> Iterator[BaseMessage]:
     """The calls of these steps that the thread's messages do not have yet."""
     journal, keys = run.journal, {step["key"] for step in steps}
@@ -70,7 +102,7 @@ def new_messages(run: Run, steps: list[StepState]) -> Iterator[BaseMessage]:
         calls += (
             p for p in journal.calls() if p[1].subgoals and _top_step(p[0], p[1].subgoals) in keys
         )
-    known = {each.id for each in run.state.get("messages", ())}
+    known = {each.id: each for each in run.state.get("messages", ())}
     shown: Counter[tuple[str, str]] = Counter()
     rest: Counter[tuple[str, str, bool]] = Counter()
     for key, record in sorted((p for p in calls if p[1].tries), key=lambda pair: pair[1].start):
@@ -78,9 +110,11 @@ def new_messages(run: Run, steps: list[StepState]) -> Iterator[BaseMessage]:
         shown[group] += bool(record.call_id)
         if not record.call_id or shown[group] > SHOWN_CALLS:
             rest[*group, bool(record.failure)] += 1
-        elif f"{CALL_MESSAGE}{record.call_id}-result" not in known:
-            yield _request(run, record.call_id, record.tool, record.args)
-            yield _result(record)
+        else:
+            yield from _unless_known(run, known, _result(record), record.args)
+    for write in run.ledger:
+        if write.tries and not (write.safe or write.carried) and (result := _doubt(run, write)):
+            yield from _unless_known(run, known, result, write.args)
     for step, tool in dict.fromkeys(each[:2] for each in rest):
         worked, failed = rest[step, tool, False], rest[step, tool, True]
         call_id = f"more-{fingerprint(run.turn['id'], step, tool)}"

@@ -89,7 +89,8 @@ class _Unsaved:
         if not (more := [*texts, *self._calls.values()]):
             return chunk
         state = _state_of(chunk)
-        return _with_state(chunk, state | {"messages": [*state.get("messages", ()), *more]})
+        by_id = {each.id: each for each in (*state.get("messages", ()), *more)}
+        return _with_state(chunk, state | {"messages": list(by_id.values())})
 
 
 def _namespace(chunk: Any) -> Any:
