@@ -28,6 +28,8 @@ Update = dict[str, Any]
 """What a node returns: new values for some keys of `State`."""
 
 FINISHED = ("done", "skipped")
+LOOKUP = "describe_tools"
+"""The tool with which the planner looks up others, if there are many."""
 CALL_MESSAGE = "planloom-call-"
 """How the id of a message begins that shows one of a plan's calls, or its result."""
 _SHORT_PLAN = 8

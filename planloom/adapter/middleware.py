@@ -1,12 +1,11 @@
 """LangChain middleware as the runtime sees it: hooks in their order, whether sync or async."""
 
 import asyncio
-import contextvars
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from concurrent.futures import Future
 from functools import partial
 from typing import Any, Literal
 
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import BaseTool
 
 from planloom.concurrency import in_thread
@@ -19,7 +18,7 @@ Handler = Callable[[Any], Awaitable[Any]]
 
 _OWN_PACKAGES = ("langchain.agents.middleware.", "deepagents.")
 _READS = {"ls", "read_file", "glob", "grep", "glob_search", "grep_search"}
-_RERUNS = {"write_todos", "write_file", "edit_file", "execute", "shell", "task"}
+_EDITS = {"write_todos", "write_file", "edit_file"}
 _UNSUPPORTED = {
     "ProviderToolSearchMiddleware": "pass all the tools, and the planner looks up those it needs",
     "ToolSearchMiddleware": "pass all the tools, and the planner looks up those it needs",
@@ -32,7 +31,7 @@ def _overrides(middleware: Any, name: str) -> bool:
     return owner is not None and owner.__name__ != "AgentMiddleware"
 
 
-def _is(middleware: Any, name: str) -> bool:
+def is_kind(middleware: Any, name: str) -> bool:
     return any(base.__name__ == name for base in type(middleware).__mro__)
 
 
@@ -56,6 +55,7 @@ class Middleware:
             for name in (*Hook.__args__, *Wrapper.__args__)  # type: ignore[attr-defined]
         }
         self.is_active = any(self._by_hook.values())
+        self.pii = [each for each in self.all if is_kind(each, "PIIMiddleware")]
 
     def having(self, name: Hook | Wrapper) -> list[Any]:
         """Those with this hook, in the order in which it runs."""
@@ -64,7 +64,7 @@ class Middleware:
     @property
     def call_reviewers(self) -> list[Any]:
         """Those whose `after_model` is shown each tool call. It is no model call to count."""
-        return [m for m in self.having("after_model") if not _is(m, "ModelCallLimitMiddleware")]
+        return [m for m in self.having("after_model") if not is_kind(m, "ModelCallLimitMiddleware")]
 
     @property
     def tools(self) -> list[BaseTool]:
@@ -78,18 +78,28 @@ class Middleware:
             if name in tools
         }
 
-    async def wrap(self, name: Wrapper, request: Any, handler: Handler) -> Any:
-        """The handler's result, through every wrapper. The first middleware is the outermost."""
-        for each in reversed(self.having(name)):
-            handler = partial(call_wrapper, each, name, handler)
-        return await handler(request)
+    @property
+    def guards_models(self) -> bool:
+        return bool(self.having("before_model") or self.having("wrap_model_call"))
+
+    def redacted(self, text: str, author: Literal["human", "tool", "ai"]) -> str:
+        """Text that is in no message, as `PIIMiddleware` would leave it in one by this author."""
+        for each in self.pii:
+            messages = {
+                "human": [HumanMessage(text)],
+                "tool": [AIMessage(""), ToolMessage(text, tool_call_id="")],
+                "ai": [AIMessage(text)],
+            }[author]
+            hook = each.after_model if author == "ai" else each.before_model
+            text = (hook({"messages": messages}, None) or {}).get("messages", messages)[-1].text
+        return str(text)
 
 
 def _require_supported(middleware: Any) -> None:
-    if not _is(middleware, "AgentMiddleware"):
+    if not is_kind(middleware, "AgentMiddleware"):
         raise UsageError(f"{middleware!r} is no middleware: pass an AgentMiddleware instance.")
     for name, instead in _UNSUPPORTED.items():
-        if _is(middleware, name):
+        if is_kind(middleware, name):
             raise UsageError(f"{name} needs native tool calling, which plans replace: {instead}.")
     for hook in ("before_agent", "before_model", "after_agent"):
         methods = (getattr(type(middleware), each) for each in (hook, f"a{hook}"))
@@ -106,8 +116,10 @@ def _with_hints(middleware: Any, tool: BaseTool) -> BaseTool:
         return tool
     if tool.name in _READS:
         return read_only(tool, document=True)
-    refuses = tool.name in ("write_todos", "write_file", "edit_file")
-    return declare(tool, rerun=True, errors_are_refusals=refuses) if tool.name in _RERUNS else tool
+    if tool.name in _EDITS:
+        return declare(tool, rerun=True, errors_are_refusals=True)
+    is_command = tool.name == "execute" or is_kind(middleware, "ShellToolMiddleware")
+    return declare(tool, rerun=True) if is_command else tool
 
 
 def _description(prefix: str, call: Mapping[str, Any], *_: Any) -> str:
@@ -123,17 +135,21 @@ async def call_hook(middleware: Any, name: Hook, state: Any, runtime: Any) -> An
 async def call_wrapper(middleware: Any, name: Wrapper, handler: Handler, request: Any) -> Any:
     if _overrides(middleware, f"a{name}"):
         return await getattr(middleware, f"a{name}")(request, handler)
-    loop, tasks = asyncio.get_running_loop(), list[Future[Any]]()
+    loop, tasks = asyncio.get_running_loop(), list[asyncio.Task[Any] | None]()
+    over = False
+
+    async def work(inner: Any) -> Any:
+        if over:  # a thread cannot be stopped, and must start no call that nobody waits for
+            raise asyncio.CancelledError
+        tasks.append(asyncio.current_task())
+        return await handler(inner)
 
     def handle(inner: Any) -> Any:
-        async def work() -> Any:
-            return await handler(inner)
-
-        tasks.append(contextvars.copy_context().run(asyncio.run_coroutine_threadsafe, work(), loop))
-        return tasks[-1].result()
+        return asyncio.run_coroutine_threadsafe(work(inner), loop).result()
 
     try:
         return await in_thread(partial(getattr(middleware, name), request, handle))
     finally:
-        for task in tasks:
+        over = True
+        for task in filter(None, tasks):
             task.cancel()

@@ -30,6 +30,7 @@ from planloom.plan.replies import read_json
 from planloom.plan.values import fingerprint, parse_json_text, plain, preview
 from planloom.run.context import Run
 from planloom.run.shared_state import Change, changes_in, serialize
+from planloom.state import LOOKUP
 from planloom.storage.records import CallRecord, Interrupts
 
 _CANCEL_SECONDS = 0.2
@@ -93,7 +94,7 @@ async def attempt(run: Run, call: Call, idempotency_key: str, restarts: int = 0)
         failure = classify(error, tool)
         code: FaultCode = "outage" if failure.transient else "error"
         return Attempt(
-            _failed(code, failure.message, internal=not failure.public),
+            _failed(code, _redacted(run, failure.message), internal=not failure.public),
             in_doubt=not failure.not_applied,
             throttled=failure.throttled,
             retry_after=failure.retry_after,
@@ -101,6 +102,14 @@ async def attempt(run: Run, call: Call, idempotency_key: str, restarts: int = 0)
     tried = await _returned(run, call, task.result(), written)
     tried.record.remarks = remarked
     return tried
+
+
+def _redacted(run: Run, error: str) -> str:
+    """An exception passes through `wrap_tool_call` unread, and its text goes to a model."""
+    try:
+        return run.agent.middleware.redacted(error, "tool")
+    except Exception:  # the strategy is to block, and the call must be recorded all the same
+        return "the tool failed with an error that holds personal data"
 
 
 class _Timer:
@@ -124,7 +133,7 @@ async def _invoke(
     on_progress.set(timer.restart)
     remarks.current_turn.set(run.journal.turn)
     runtime = tool_runtime(run, key, config)
-    if not run.agent.middleware.is_active:
+    if not run.agent.middleware.is_active or call.tool.name == LOOKUP:
         return await call.tool.call(call.args, key, key, config, runtime)
     var_child_runnable_config.set(config)  # for middleware that calls `interrupt()`
     return await WrappedCall(

@@ -1,7 +1,8 @@
 """Running middleware's `before_…` and `after_…` hooks on the state."""
 
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage
 
@@ -9,6 +10,7 @@ from planloom.adapter.middleware import Hook, call_hook
 from planloom.faults import StopError
 from planloom.run.context import Run
 from planloom.run.shared_state import Draft, changes_in
+from planloom.run.turns import GIVEN, goal_messages
 from planloom.state import Turn
 
 
@@ -19,26 +21,38 @@ class MiddlewareStop(StopError):
         super().__init__(f"{name} ended the run", answer or f"{name} ended the run.")
 
 
-async def run_hooks(run: Run, hook: Hook, draft: Draft, only: Iterable[Any] | None = None) -> str:
-    """Apply each hook's update to the draft. Returns who jumped and where, as `name:target`."""
+class Jump(NamedTuple):
+    by: str
+    to: str
+
+
+@dataclass
+class Review:
+    reply: AIMessage | None
+    """As the hooks left it, unless they removed it."""
+    added: list[BaseMessage]
+    jump: Jump | None
+
+
+async def run_hooks(
+    run: Run, hook: Hook, draft: Draft, only: Iterable[Any] | None = None
+) -> Jump | None:
+    """Apply each hook's update to the draft, up to the first hook that jumps."""
     for each in run.agent.middleware.having(hook) if only is None else only:
         changes = changes_in(await call_hook(each, hook, dict(draft.state), run.user_runtime))
         draft.apply(changes)
-        if jump := dict(changes).get("jump_to"):
-            return f"{each.name}:{jump}"
-    return ""
+        if target := dict(changes).get("jump_to"):
+            return Jump(each.name, target)
+    return None
 
 
-def stop_for(jump: str, before: list[BaseMessage], draft: Draft) -> MiddlewareStop:
+def _stop_for(jump: Jump, before: list[BaseMessage], draft: Draft) -> MiddlewareStop:
     """The end that a hook asked for. A message that it added is taken out, to be the answer."""
-    last = draft.state["messages"][-1]
-    said = isinstance(last, AIMessage) and not last.tool_calls and last not in before[-1:]
-    if said:
-        draft.changes = [
-            (key, [each for each in value if each.id != last.id] if key == "messages" else value)
-            for key, value in draft.changes
-        ]
-    return MiddlewareStop(jump.rpartition(":")[0], last.text if said else None)
+    for last in draft.state["messages"][-1:]:
+        if isinstance(last, AIMessage) and not last.tool_calls and last not in before[-1:]:
+            draft.forget({last.id})
+            return MiddlewareStop(jump.by, last.text)
+    return MiddlewareStop(jump.by, None)
 
 
 async def run_before(run: Run, hook: Hook) -> None:
@@ -48,8 +62,10 @@ async def run_before(run: Run, hook: Hook) -> None:
         return
     async with run.services.hooks:
         draft, before = shared.draft(), shared.state.get("messages", [])
+        # Copies, since a hook may edit a message in place, and `as_edited` needs the old text.
+        draft.state["messages"] = [m.model_copy() if m.type == "human" else m for m in before]
         jump = await run_hooks(run, hook, draft)
-        stop = stop_for(jump, before, draft) if jump.endswith(":end") else None
+        stop = _stop_for(jump, before, draft) if jump and jump.to == "end" else None
         shared.commit(draft.changes, journalled=hook == "before_model")
     if stop:
         raise stop
@@ -77,15 +93,28 @@ def as_edited(run: Run) -> Run:
         if each.type == "human" and each.text.strip() and texts.get(each.id, each.text) != each.text
     ]
 
+    start, old = run.turn["message"], run.state.get("messages", [])
+    new = goal_messages(now)
+    if (
+        new
+        and start not in texts
+        and start in {each.id for each in old}
+        and run.plan_id in ("", GIVEN)
+    ):
+        # The hooks have put new messages in the place of the goal's.
+        edits.insert(0, (run.turn["goal"], "\n\n".join(each.text for each in new).strip()))
+        start = new[0].id
+
     def edited(text: str) -> str:
-        for old, new in edits:
-            text = text.replace(old, new)
+        for before, after in edits:
+            text = text.replace(before, after)
         return text
 
     turn: Turn = {
         **run.turn,
         "goal": edited(run.turn["goal"]),
         "request": edited(run.turn["request"]),
+        "message": start,
     }
     turn["history"] = [
         {**each, "note": {**note, "text": edited(note["text"])}} if (note := each["note"]) else each
@@ -94,23 +123,16 @@ def as_edited(run: Run) -> Run:
     return run.after({"turn": turn, "messages": now})
 
 
-async def reviewed_reply(
-    run: Run, reply: AIMessage, only: Iterable[Any] | None = None
-) -> tuple[AIMessage | None, list[BaseMessage], str, Draft]:
-    """Show `after_model` a reply as the thread's last message, which it does not become.
-
-    Returns the reply as the hooks left it, the messages that they put after it, their jump, and
-    their other changes, for the caller to commit.
-    """
-    draft = run.services.shared.draft()
-    known = {each.id for each in draft.state.get("messages", ())}
-    draft.state["messages"] = [*draft.state.get("messages", ()), reply]
-    jump = await run_hooks(run, "after_model", draft, only)
-    new = [each for each in draft.state["messages"] if each.id not in known]
-    passing = {reply.id, *(each.id for each in new)}
-    draft.changes = [
-        (key, [each for each in value if each.id not in passing] if key == "messages" else value)
-        for key, value in draft.changes
-    ]
+async def reviewed_reply(run: Run, reply: AIMessage, only: Iterable[Any] | None = None) -> Review:
+    """Show `after_model` a reply as the thread's last message, which it does not become."""
+    shared = run.services.shared
+    async with run.services.hooks:
+        draft = shared.draft()
+        known = {each.id for each in draft.state.get("messages", ())}
+        draft.state["messages"] = [*draft.state.get("messages", ()), reply]
+        jump = await run_hooks(run, "after_model", draft, only)
+        new = [each for each in draft.state["messages"] if each.id not in known]
+        draft.forget({reply.id, *(each.id for each in new)})
+        shared.commit(draft.changes)
     edited = next((each for each in new if each.id == reply.id), None)
-    return edited, [each for each in new if each is not edited], jump, draft
+    return Review(edited, [each for each in new if each is not edited], jump)

@@ -2,150 +2,153 @@
 
 import uuid
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.tools import BaseTool
+from langgraph.errors import GraphInterrupt
 
-from planloom.adapter.middleware import call_wrapper
 from planloom.calls.hooks import MiddlewareStop, reviewed_reply, run_before
+from planloom.calls.model_wrappers import offered_tools, through_wrappers
+from planloom.calls.pii import without_pii
 from planloom.errors import ModelError, UsageError
-from planloom.llm.client import Listener, Role
-from planloom.llm.prompting import Instructions, sections
+from planloom.llm.client import Listener, PromptTooLongError, Role
+from planloom.llm.prompting import Instructions
 from planloom.llm.replies import Reply
 from planloom.plan.replies import is_plan
 from planloom.run.context import Run
-from planloom.run.shared_state import Change, changes_in
+from planloom.run.shared_state import deserialize, serialize
 
-_PLAN = "planloom_plan"
+PLAN_CALL = "planloom_plan"
+"""`wrap_model_call` sees a plan as a call of this tool, so that it is not taken for an answer."""
+_JUDGES = ("critic", "goal_check")
 _MOST_JUMPS = 25
 
 
+@dataclass
 class WrappedRequest:
     """One request to a model, with the middleware around it."""
 
-    def __init__(
-        self, run: Run, role: Role, system: Instructions, config: RunnableConfig, listener: Listener
-    ) -> None:
-        self._run, self._role, self._system = run, role, system
-        self._config, self._listener = config, listener
-        self._last: Reply | None = None
-        self._failure: ModelError | None = None
-        self._changes: list[Change] = []
-        self.tools: list[str] | None = None
-        """Those that the middleware left the planner, if it changed them."""
+    run: Run
+    role: Role
+    name: str
+    system: Instructions
+    config: RunnableConfig
+    listener: Listener
+    tools: list[str] | None = None
+    """Those that the middleware left the planner, if it changed them."""
+    _last: Reply | None = None
+    _failure: ModelError | PromptTooLongError | None = None
+    """Of the latest try."""
 
     async def reply(self, messages: Sequence[BaseMessage], hooks_ran: bool) -> Reply:
         """With `hooks_ran`, the caller has already run `before_model` for this request."""
-        run, messages = self._run, list(messages)
-        for _ in range(_MOST_JUMPS):
-            if not hooks_ran:
+        run, messages = self.run, without_pii(self.run, messages)
+        for number in range(_MOST_JUMPS):
+            if number or not hooks_ran:
                 await run_before(run, "before_model")
-            message = await self._wrapped(messages)
-            if not run.agent.middleware.having("after_model"):
-                return self._as_reply(message)
-            async with run.services.hooks:
-                edited, added, jump, draft = await reviewed_reply(run, message)
-                run.services.shared.commit(draft.changes)
-            said = next((each for each in reversed(added) if isinstance(each, AIMessage)), None)
-            if jump.endswith(":model"):
-                messages += [_with_text(edited), *added] if edited else added
-                hooks_ran = False
-            elif not (said or edited) or (
-                jump.endswith(":end") and _PLAN in message.additional_kwargs
-            ):
-                raise MiddlewareStop(
-                    jump.rpartition(":")[0] or "middleware", said.text if said else None
-                )
+            key = f"{self.name}/{number}"
+            if held := run.journal.hook_note(key):
+                message, self._last, self.tools = deserialize(held)
             else:
-                return self._as_reply(said or edited or message)
+                message = await self._wrapped(messages)
+            try:
+                outcome = await self._reviewed(message)
+            except GraphInterrupt:
+                # The person's decision is about this reply, so the model is not asked again.
+                run.journal.note_hook(key, serialize([message, self._last, self.tools]))
+                await run.journal.flush()
+                raise
+            if isinstance(outcome, AIMessage):
+                return self._as_reply(outcome)
+            messages += outcome
         raise MiddlewareStop("middleware that kept asking the model again", None)
 
-    async def _wrapped(self, messages: list[Any]) -> AIMessage:
-        from langchain.agents.middleware import ModelRequest
+    async def _reviewed(self, message: AIMessage) -> AIMessage | list[BaseMessage]:
+        """The reply as `after_model` leaves it, or what to add before the model is asked again."""
+        run = self.run
+        if not run.agent.middleware.having("after_model"):
+            return message
+        # A plan or a verdict is no text to edit. Hooks see each of a plan's calls as it is made.
+        is_text = not (message.tool_calls or self.role in _JUDGES)
+        shown = message if is_text else message.model_copy(update={"content": "", "tool_calls": []})
+        review = await reviewed_reply(run, shown)
+        said = next((each for each in reversed(review.added) if isinstance(each, AIMessage)), None)
+        jump = review.jump
+        if not is_text:
+            if jump and jump.to == "end":
+                said = said or review.reply
+                raise MiddlewareStop(jump.by, said.text if said else None)
+            return message
+        if jump and jump.to == "model":
+            return [review.reply, *review.added] if review.reply else review.added
+        if not (said := said or review.reply):
+            raise MiddlewareStop(jump.by if jump else "middleware", None)
+        if jump and jump.to == "end" and self.role == "executor":
+            raise MiddlewareStop(jump.by, None if said is shown else said.text)
+        return said
 
-        run = self._run
-        request = ModelRequest(
-            model=await run.agent.models.get(self._role),
-            messages=messages,
-            system_message=SystemMessage(run.instructions) if run.instructions else None,
-            tools=[tool.original for tool in self._system.tools],
-            state=dict(run.services.shared.state),  # type: ignore[arg-type]
-            runtime=run.user_runtime,
-        )
-        handler: Any = self._ask
-        for each in reversed(run.agent.middleware.having("wrap_model_call")):
-            handler = self._through(each, handler)
+    async def _wrapped(self, messages: list[BaseMessage]) -> AIMessage:
+        run = self.run
         try:
-            response = await handler(request)
+            response, changes = await through_wrappers(
+                run, self.role, messages, self.system.tools, self._ask
+            )
         except Exception as error:
-            if self._failure and error is self._failure.original:
+            if isinstance(self._failure, ModelError) and error is self._failure.original:
                 raise self._failure from None
             raise
-        run.services.shared.commit(self._changes)
-        self._changes = []
-        message: AIMessage = next(m for m in reversed(response.result) if isinstance(m, AIMessage))
-        return message if message.id else message.model_copy(update={"id": str(uuid.uuid4())})
+        run.services.shared.commit(changes)
+        message = next((m for m in reversed(response.result) if isinstance(m, AIMessage)), None)
+        if message is None:
+            raise UsageError("`wrap_model_call` gave no reply: return one with an AIMessage.")
+        if isinstance(self._failure, PromptTooLongError):
+            raise self._failure
+        if self._failure and not message.tool_calls:
+            # Words in place of a reply, such as an apology, are neither a result nor a success.
+            raise MiddlewareStop("a model's failure", message.text)
+        if self._last and self.role in _JUDGES:
+            message = self._last["message"]
+        return message.model_copy(update={"id": str(uuid.uuid4())})
 
-    def _through(self, middleware: Any, inner: Any) -> Any:
-        from langchain.agents.middleware import ModelResponse
-
-        async def handler(request: Any) -> Any:
-            self._changes = []  # those of a try that a wrapper has thrown away
-            result = await call_wrapper(middleware, "wrap_model_call", inner, request)
-            self._changes += changes_in(getattr(result, "command", None))
-            result = getattr(result, "model_response", result)
-            return ModelResponse([result]) if isinstance(result, AIMessage) else result
-
-        return handler
-
-    async def _ask(self, request: Any) -> Any:
-        from langchain.agents.middleware import ModelResponse
-
-        run, system = self._run, self._system
-        if not all(isinstance(each, BaseTool) for each in request.tools):
-            raise UsageError("A provider's own tool cannot be part of a plan: pass a BaseTool.")
-        tools = [run.services.tool_for(each) for each in request.tools] if system.plans else []
+    async def _ask(self, request: Any) -> AIMessage:
+        run, system = self.run, self.system
+        tools = offered_tools(run, request, system.tools) if system.plans else []
         self.tools = None if tools == system.tools else [tool.name for tool in tools]
         own = request.system_message.text if request.system_message else ""
         first = SystemMessage(system.render(tools, own), id=system.id)
         if self._last or self._failure:
-            self._listener.restart()
+            self.listener.restart()
         try:
-            reply = self._last = await run.agent.models.request(
-                self._role,
+            reply = await run.agent.models.request(
+                self.role,
                 [first, *request.messages],
-                self._config,
+                self.config,
                 run.settings,
-                self._listener,
+                self.listener,
                 model=request.model,
                 options=request.model_settings,
             )
-        except ModelError as failure:
+        except (ModelError, PromptTooLongError) as failure:
             # Middleware that retries or falls back goes by the provider's own exception.
             self._failure = failure
-            raise failure.original or failure from None
-        message = reply["message"].model_copy(update={"id": str(uuid.uuid4())})
-        if system.plans and is_plan(reply["text"]):
-            # A plan stands for tool calls, so a hook that edits text must leave it as it is.
-            extra = {**message.additional_kwargs, _PLAN: reply["text"]}
-            message = message.model_copy(update={"content": "", "additional_kwargs": extra})
-        return ModelResponse([message])
+            raise getattr(failure, "original", None) or failure from None
+        self._last, self._failure, message = reply, None, reply["message"]
+        if system.plans and not message.tool_calls and is_plan(reply["text"]):
+            call = {"name": PLAN_CALL, "args": {"text": reply["text"]}, "id": str(uuid.uuid4())}
+            return message.model_copy(update={"content": "", "tool_calls": [call]})
+        return message
 
     def _as_reply(self, message: AIMessage) -> Reply:
-        last, calls = self._last, message.tool_calls
+        last, calls, text = self._last, message.tool_calls, message.text.strip()
+        if len(calls) == 1 and calls[0]["name"] == PLAN_CALL:
+            calls, text = [], calls[0]["args"]["text"]
         return Reply(
-            text="" if calls else _with_text(message).text.strip(),
+            text="" if calls else text,
             cut=bool(last and last["cut"]),
             problem=last["problem"] if last else None,
             tool_calls=[{"name": call["name"], "args": call["args"]} for call in calls],
             usage=last["usage"] if last else None,
             message=message,
         )
-
-
-def _with_text(message: AIMessage) -> AIMessage:
-    """A hook that gave a plan's message a text has replaced the plan."""
-    plan = message.additional_kwargs.get(_PLAN)
-    return AIMessage(sections(plan), id=message.id) if plan and not message.text else message

@@ -1,7 +1,9 @@
 """Middleware's layer of `call_tool`: `after_model` sees the call, then `wrap_tool_call`."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
@@ -12,15 +14,20 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
 from planloom.adapter.invocation import unwrapped
+from planloom.adapter.middleware import Handler, call_wrapper, is_kind
 from planloom.adapter.tool import Tool, ToolResult
 from planloom.adapter.tool_errors import classify, handled_text
 from planloom.calls.hooks import MiddlewareStop, reviewed_reply
 from planloom.effects.calls import Call
+from planloom.errors import UsageError
 from planloom.plan.values import as_text, plain
 from planloom.plan.values.media import media_in
 from planloom.run.context import Run
+from planloom.run.shared_state import deserialize, serialize
 
 Invoke = Callable[[Tool, dict[str, Any]], Awaitable[ToolResult]]
+_STAND_INS = ("LLMToolEmulator", "HumanInTheLoopMiddleware")
+"""Their reply to a call that they do not make is meant as its result."""
 
 
 class MiddlewareError(Exception):
@@ -41,19 +48,26 @@ class WrappedCall:
         self._result: ToolResult | None = None
         self._error: Exception | None = None
         self._content: Any = None
+        self._one_at_a_time = asyncio.Lock()
+        self._innermost: Any = None
+        """The last wrapper that the call reached."""
 
     async def result(self) -> ToolResult:
         tool, middleware = self._call.tool, self._run.agent.middleware
         asked = ToolCall(name=tool.name, args=plain(self._call.args), id=self._id, type="tool_call")
+        handler: Handler = self._handle
+        for each in reversed(middleware.having("wrap_tool_call")):
+            handler = partial(self._through, each, handler)
         try:
-            reply: Any = await self._reviewed(asked) if middleware.call_reviewers else asked
+            reply: Any = await self._reviewed_once(asked) if middleware.call_reviewers else asked
             if not isinstance(reply, ToolMessage):
-                state = dict(self._run.services.shared.state)
-                request = ToolCallRequest(reply, tool.original, state, self._runtime)
-                reply = await middleware.wrap("wrap_tool_call", request, self._handle)
+                state = self._runtime.state = dict(self._run.services.shared.state)
+                reply = await handler(ToolCallRequest(reply, tool.original, state, self._runtime))
         except GraphBubbleUp:
+            if self._error and self._may_have_run and not tool.safe:
+                raise self._error from None
             if self._result and not tool.safe:  # resuming it would make the write again
-                cause = ValueError("Middleware cannot interrupt after a write: do so before it.")
+                cause = UsageError("Middleware cannot interrupt after a write: do so before it.")
                 raise MiddlewareError(cause, True) from None
             raise
         except Exception as error:
@@ -61,8 +75,14 @@ class WrappedCall:
                 isinstance(error, ToolException) and not self._may_have_run
             ):
                 raise
+            if self._error and self._may_have_run and tool.writes:
+                raise self._error from None  # the doubt about the write comes first
             raise MiddlewareError(error, self._may_have_run) from error
         return self._as_result(reply)
+
+    async def _through(self, middleware: Any, inner: Handler, request: Any) -> Any:
+        self._innermost = middleware
+        return await call_wrapper(middleware, "wrap_tool_call", inner, request)
 
     @property
     def _may_have_run(self) -> bool:
@@ -70,46 +90,65 @@ class WrappedCall:
             return not classify(self._error, self._call.tool).not_applied
         return self._result is not None
 
+    async def _reviewed_once(self, asked: ToolCall) -> ToolCall | ToolMessage:
+        """A retry or a resume is the same call, which a limit must not count again."""
+        journal, key = self._run.journal, self._call.key
+        if (passed := journal.hook_note(key)) is not None:
+            return {**asked, "args": deserialize(passed)} if passed else asked
+        reply = await self._reviewed(asked)
+        # Answers go to interrupts by their order, so hooks that have asked one must run again.
+        interrupts = journal.interrupts(key)
+        if not (isinstance(reply, ToolMessage) or interrupts.pending or interrupts.answers):
+            same = reply["args"] == plain(self._call.args)
+            journal.note_hook(key, [] if same else serialize(reply["args"]))
+        return reply
+
     async def _reviewed(self, asked: ToolCall) -> ToolCall | ToolMessage:
         """The call as `after_model` leaves it, or the message with which it answers it."""
-        run = self._run
-        shown = AIMessage("", tool_calls=[asked], id=f"review-{self._id}")
-        async with run.services.hooks:
-            edited, added, jump, draft = await reviewed_reply(
-                run, shown, run.agent.middleware.call_reviewers
-            )
-            run.services.shared.commit(draft.changes)
-        said = next((each.text for each in reversed(added) if each.type != "tool"), None)
-        if jump.endswith(":end"):
-            raise MiddlewareStop(jump.rpartition(":")[0], said)
-        for each in added:
+        shown = AIMessage("", id=f"review-{self._id}")
+        shown.tool_calls = [asked]
+        review = await reviewed_reply(self._run, shown, self._run.agent.middleware.call_reviewers)
+        reply, jump = review.reply, review.jump
+        words = [each.text for each in (reply, *review.added) if each and each.type != "tool"]
+        said = next(filter(None, reversed(words)), None)
+        if jump and jump.to == "end":
+            raise MiddlewareStop(jump.by, said)
+        for each in review.added:
             if isinstance(each, ToolMessage) and each.tool_call_id == self._id:
                 return each
-        calls = edited.tool_calls if edited and not jump.endswith(":model") else []
+        calls = reply.tool_calls if reply and not (jump and jump.to == "model") else []
         if len(calls) == 1 and calls[0]["name"] == asked["name"]:
             return calls[0]
         raise ToolException(said or "middleware did not let this call through")
 
     async def _handle(self, request: ToolCallRequest) -> ToolMessage | Command[Any]:
         tool = self._call.tool
-        if self._may_have_run and not tool.safe:
-            if self._error:
-                raise self._error
-        else:
-            given = request.tool or tool.original
-            chosen = tool if given is tool.original else Tool(given)
-            self._result = self._error = None
-            try:
-                result = await self._invoke(chosen, chosen.fit(request.tool_call["args"]))
-            except GraphBubbleUp:
-                raise
-            except Exception as error:
-                self._error = error
-                if (text := handled_text(error, chosen)) is None:
-                    raise
-                return ToolMessage(text, tool_call_id=self._id, name=tool.name, status="error")
-            self._result = result
-        return self._as_message()
+        given = request.tool or tool.original
+        chosen = tool if given is tool.original else Tool(given)
+        if chosen.name != tool.name and tool.safe and not chosen.safe:
+            raise UsageError(
+                f"Middleware put {chosen.name}, which may write, in the place of {tool.name}, "
+                "which is safe to repeat: give both the same hints."
+            )
+        async with self._one_at_a_time:
+            if tool.safe or not self._may_have_run:
+                await self._try(chosen, request.tool_call["args"])
+        if not self._error:
+            return self._as_message()
+        if (text := handled_text(self._error, chosen)) is None:
+            raise self._error
+        return ToolMessage(text, tool_call_id=self._id, name=tool.name, status="error")
+
+    async def _try(self, tool: Tool, args: dict[str, Any]) -> None:
+        # The error stands unless the call ends, since a wrapper may give up waiting for it.
+        self._result, self._error = None, TimeoutError("middleware cut the call off")
+        try:
+            self._result, self._error = await self._invoke(tool, tool.fit(args)), None
+        except GraphBubbleUp:
+            self._error = None
+            raise
+        except Exception as error:
+            self._error = error
 
     def _as_message(self) -> ToolMessage | Command[Any]:
         result = self._result
@@ -134,8 +173,13 @@ class WrappedCall:
                 raise self._error  # no words of middleware's can settle a doubt
             if tool.writes or result.is_error:
                 raise ToolException(as_text(result.value))
-        elif not own and result.is_error:
-            raise ToolException(as_text(result.value))
+        elif not own:
+            if result.is_error:
+                raise ToolException(as_text(result.value))
+            # A guard's refusal often has no error status, so the critic reads the reply.
+            by = [self._innermost] if self._innermost else self._run.agent.middleware.call_reviewers
+            stands_in = any(is_kind(each, kind) for each in by for kind in _STAND_INS)
+            result.is_error = tool.writes and not stands_in
         if own and result.value in (self._content, own.value if isinstance(own.value, str) else ()):
             result = replace(result, value=own.value)  # untouched, so it keeps its type
         return replace(result, commands=result.commands or (own.commands if own else []))

@@ -68,11 +68,11 @@ async def _description(run: Run, call: Call) -> str | None:
             return None
         asked = ToolCall(name=tool.name, args=plain(call.args), id=call.key)
         runtime = tool_runtime(run, call.key, run.quiet_config)
-        request = ToolCallRequest(asked, tool.original, root.state, runtime)
+        request = ToolCallRequest(asked, tool.original, runtime.state, runtime)
         if "when" in review and not review["when"](request):
             return None
         given = review.get("description") or f"Step {call.site.label} wants to call {tool.name}."
-        return str(given(asked, root.state, root.runtime) if callable(given) else given)
+        return str(given(asked, runtime.state, run.user_runtime) if callable(given) else given)
     except Exception as error:
         failure = classify(error, tool)
         raise StepError("error", failure.message, internal=not failure.public) from error

@@ -21,6 +21,7 @@ from planloom.plan.library import load_library
 from planloom.planning import catalogue
 from planloom.run.agent import Agent, Checks
 from planloom.settings import SettingsDict
+from planloom.state import LOOKUP
 from planloom.storage.rollback import with_rollback
 from planloom.storage.savers import Location, Saver, open_saver, require_journal, with_async
 
@@ -118,6 +119,6 @@ def _adapted(
     given = list(map(as_tool, tools))
     names = [tool.name for tool in given]
     adapted = adapt(given, {**middleware.interrupt_on(names), **interrupt_on})
-    if len(adapted) > catalogue.FEW and catalogue.LOOKUP not in adapted:
-        adapted[catalogue.LOOKUP] = Tool(catalogue.lookup_tool(adapted))
+    if len(adapted) > catalogue.FEW and LOOKUP not in adapted:
+        adapted[LOOKUP] = Tool(catalogue.lookup_tool(adapted))
     return adapted

@@ -7,6 +7,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
+from planloom.calls.model_wrappers import restore_tools
 from planloom.faults import StopError
 from planloom.graphs.nesting import BOOKMARK
 from planloom.graphs.requests import request_from_state, services_for_bare_graph
@@ -52,6 +53,7 @@ def graph_node(function: NodeFunction, subgoal_graph: SubGoalGraph) -> Any:
         if bookmark := config["configurable"].get(BOOKMARK):
             await bookmark.keep(run.turn["id"])
         run.services.shared.enter(run.state, run.journal, run.epoch)
+        await restore_tools(run)
         update = await _update_from(function, run)
         changes = run.services.shared.leave()
         await run.journal.flush()

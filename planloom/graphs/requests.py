@@ -24,7 +24,7 @@ from planloom.plan.values import compact, fingerprint, plain
 from planloom.run import steps
 from planloom.run.agent import Agent, run_check
 from planloom.run.services import Services
-from planloom.run.turns import GIVEN
+from planloom.run.turns import GIVEN, goal_messages
 from planloom.settings import chosen_for_run, for_run
 from planloom.state import Request, State
 from planloom.storage.records import PlanRecord
@@ -40,14 +40,6 @@ def read_messages(given: Any) -> list[AnyMessage]:
         cause = str(error).partition("\n")[0]
         raise UsageError(f'`messages` cannot be read ({cause}): pass [("user", goal)].') from None
     return messages
-
-
-def goal_messages(messages: list[AnyMessage]) -> list[AnyMessage]:
-    """The user's messages at the end."""
-    start = len(messages)
-    while start and messages[start - 1].type == "human":
-        start -= 1
-    return messages[start:]
 
 
 def _read_inputs(given: Any) -> dict[str, Any]:

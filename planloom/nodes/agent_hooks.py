@@ -17,8 +17,8 @@ async def after_agent(run: Run) -> Update:
     known = len(draft.state["messages"])
     jump = await run_hooks(run, "after_agent", draft)
     run.services.shared.commit(draft.changes, journalled=False)
-    if not (jump.endswith(":model") and run.can_replan and run.turn["history"]):
+    if not (jump and jump.to == "model" and run.can_replan and run.turn["history"]):
         return run.goto("__end__")
     said = "\n".join(each.text for each in draft.state["messages"][known:])
-    said = said or f"{jump.rpartition(':')[0]} asks for another answer"
+    said = said or f"{jump.by} asks for another answer"
     return run.back_to_planner("goal_check", said, unmet=[]) | {"outcome": None, "drafts": []}

@@ -13,6 +13,7 @@ from planloom.planning.feedback import is_table
 from planloom.planning.prompt import Conversation, conversation
 from planloom.planning.proposals import adopt, propose
 from planloom.planning.reading import Proposal
+from planloom.planning.stalling import require_progress
 from planloom.review.refusals import refusals
 from planloom.review.speaker import Speaker
 from planloom.run import steps
@@ -36,6 +37,7 @@ class _Listeners(Listener):
 async def planner(run: Run) -> Update:
     if run.turn["rounds"] >= run.settings.max_rounds:
         raise BudgetError("max_rounds", run.settings.max_rounds)
+    require_progress(run)
     run = await with_model_hooks(run)
     checked = run.agent.checks.plan or run.agent.middleware.is_active
     vetted_whole = run.under_review or run.settings.critique_plan or checked
@@ -84,6 +86,7 @@ async def planner(run: Run) -> Update:
 def ask_user(run: Run, question: str) -> Update:
     if run.scope.parent:
         return run.goto("respond", unmet=[*run.turn["unmet"], f"it needs to know: {question}"])
+    question = run.agent.middleware.redacted(question, "ai")
     if not run.services.can_ask:
         return run.goto("respond", answer=question, stop="a question needs the user's answer")
     asked = AIMessage(question, id=f"planloom-question-{run.epoch}", name=run.agent.name)

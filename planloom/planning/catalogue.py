@@ -10,8 +10,8 @@ from langchain_core.tools import BaseTool
 from planloom.adapter.tool import Tool
 from planloom.hints import read_only
 from planloom.llm.tokens import estimate
+from planloom.state import LOOKUP
 
-LOOKUP = "describe_tools"
 FEW = 20
 """An agent with no more tools than this has no need to look any up."""
 _MOST_LISTED = 24_000

@@ -81,9 +81,10 @@ async def _background(run: Run, limit: int) -> Feedback:
     known = [f"{run.scope.tools[name].python_name} -> {shape}" for name, shape in shapes.items()]
     advice = "\n".join(lessons)
     tools = list(run.scope.tools.values())
-    likely = (
-        catalogue.best_for(run.turn["goal"], tools) if catalogue.is_too_long(tools, limit) else []
-    )
+    # Middleware may hide tools from the planner, and has not been asked yet.
+    may_hide = run.agent.middleware.having("wrap_model_call")
+    suggests = catalogue.is_too_long(tools, limit) and not may_hide
+    likely = catalogue.best_for(run.turn["goal"], tools) if suggests else []
     text = sections(
         "Tools that may fit:\n" + clip("\n".join(tool.listing for tool in likely), limit // 4)
         if likely

@@ -22,7 +22,8 @@ def notes(run: Run, outcome: Outcome, lines: list[str]) -> str:
         title = "未能完成：" if chinese else "This could not be done:"
     if len(lines) > _NOTES:
         lines = [*lines[:_NOTES], f"… (+{len(lines) - _NOTES})"]
-    return "\n".join([title, *(f"- {line}" for line in lines)]) if lines else ""
+    text = "\n".join([title, *(f"- {line}" for line in lines)]) if lines else ""
+    return run.agent.middleware.redacted(text, "ai")
 
 
 def _reply_with(run: Run, text: str) -> ReplyRecord | None:
@@ -36,9 +37,8 @@ async def reviewed_by_hooks(run: Run, text: str) -> str:
     reviewers = run.agent.middleware.call_reviewers
     if not (reviewers and text) or run.scope.parent or _reply_with(run, text):
         return text
-    edited, added, _, draft = await reviewed_reply(run, AIMessage(text, id=run.epoch), reviewers)
-    run.services.shared.commit(draft.changes, journalled=False)
-    said = [each for each in (edited, *added) if isinstance(each, AIMessage)]
+    review = await reviewed_reply(run, AIMessage(text, id=run.epoch), reviewers)
+    said = [each for each in (review.reply, *review.added) if isinstance(each, AIMessage)]
     return said[-1].text if said else ""
 
 

@@ -65,6 +65,7 @@ class Services:
         """What the user has said while the run goes on."""
         self.tools = dict(agent.tools)
         """The agent's, and those that middleware has added in this invocation."""
+        self.tools_restored = False
         self.shared, self.hooks = SharedState(agent.channels), asyncio.Lock()
         self.prepared_calls: set[str] = set()
         """The scopes whose next model call has had its `before_model` hooks."""
@@ -102,7 +103,8 @@ class Services:
 
     def tool_for(self, given: BaseTool) -> Tool:
         if given.name not in self.tools:
-            self.tools[given.name] = Tool(given)
+            review = self.agent.middleware.interrupt_on([given.name]).get(given.name)
+            self.tools[given.name] = Tool(given, review)
         return self.tools[given.name]
 
     def take_prepared_call(self, scope: str) -> bool:

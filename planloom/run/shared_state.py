@@ -4,10 +4,11 @@ A node runs many hooks and calls, and each must see what the earlier ones wrote.
 are applied here at once, journalled for a replay, and handed to the graph when the node ends.
 """
 
+import uuid
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, convert_to_messages
 from langgraph.channels import BaseChannel, LastValue, UntrackedValue
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import add_messages
@@ -52,8 +53,8 @@ class Draft:
         for key, value in changes:
             if key == "messages":
                 # With their ids, so that applying them again gives the same messages.
-                value = value if isinstance(value, list) else [value]
-                value = [each if getattr(each, "id", None) else _with_id(each) for each in value]
+                value = convert_to_messages(value if isinstance(value, list) else [value])
+                value = [each if each.id else _with_id(each) for each in value]
                 self.state[key] = add_messages(self.state.get(key, []), value)
             elif key in self._channels:
                 spec = self._channels[key]
@@ -66,11 +67,16 @@ class Draft:
                 continue  # as LangGraph does with a key that the state does not have
             self.changes.append((key, value))
 
+    def forget(self, ids: set[str | None]) -> None:
+        """Leave these messages out of the changes."""
+        self.changes = [
+            (key, [each for each in value if each.id not in ids] if key == "messages" else value)
+            for key, value in self.changes
+        ]
 
-def _with_id(message: Any) -> BaseMessage:
-    merged: Any = add_messages([], [message])
-    made: BaseMessage = merged[0]
-    return made
+
+def _with_id(message: BaseMessage) -> BaseMessage:
+    return message.model_copy(update={"id": str(uuid.uuid4())})
 
 
 class SharedState:

@@ -1,10 +1,20 @@
 """The state that a turn or a sub-goal starts with."""
 
+from langchain_core.messages import AnyMessage
+
 from planloom.state import State
 from planloom.storage.database import FORMAT
 
 GIVEN = "given"
 """The id of a plan that the caller gave."""
+
+
+def goal_messages(messages: list[AnyMessage]) -> list[AnyMessage]:
+    """The user's messages at the end."""
+    start = len(messages)
+    while start and messages[start - 1].type == "human":
+        start -= 1
+    return messages[start:]
 
 
 def fresh_state(turn: str, started: str, goal: str, message: str | None = None) -> State:

@@ -89,6 +89,8 @@ class Generalisation:
             raise NotGeneralError("it would lack that check")
         if not (agent and agent.models.has("planner")):
             raise NotGeneralError("there is no model to write one")
+        if agent.middleware.guards_models:
+            raise NotGeneralError("asking a model outside a run would bypass the middleware")
         if absent := self._recording.named_tools - agent.tools.keys():
             raise NotGeneralError(f"the agent lacks the run's tool {min(absent)}")
         for name, value in self._new.items():  # the command line gives a number as text

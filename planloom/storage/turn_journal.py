@@ -231,6 +231,14 @@ class TurnJournal:
     def note_state_change(self, epoch: str, number: int, changes: list[Any]) -> None:
         self.rows.note(f"state/{epoch}/{number}", {"changes": changes})
 
+    def hook_note(self, about: str) -> list[Any] | None:
+        """What must outlast an interrupt of middleware's hooks on a reply or a call."""
+        found = self.rows.get(f"hook/{about}")
+        return found["value"] if found else None
+
+    def note_hook(self, about: str, value: list[Any]) -> None:
+        self.rows.note(f"hook/{about}", {"value": value})
+
     def subgoal(self, key: str) -> SubGoalRecord | None:
         return self._get(SubGoalRecord, key)
 

@@ -1,0 +1,104 @@
+"""Passing a request through each `wrap_model_call`, and the tools that come out of that."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
+from langchain_core.tools import BaseTool
+
+from planloom.adapter.middleware import Handler, call_wrapper, is_kind
+from planloom.adapter.tool import Tool
+from planloom.errors import UsageError
+from planloom.llm.client import Role
+from planloom.run.context import Run
+from planloom.run.shared_state import Change, changes_in
+from planloom.state import LOOKUP
+
+
+async def through_wrappers(
+    run: Run,
+    role: Role,
+    messages: list[Any],
+    tools: list[Tool],
+    ask: Callable[[Any], Awaitable[AIMessage]],
+) -> tuple[Any, list[Change]]:
+    """The `ModelResponse` of the outermost wrapper, and the wrappers' updates of the state."""
+    from langchain.agents.middleware import ModelRequest, ModelResponse
+
+    changes: list[Change] = []
+
+    async def innermost(request: Any) -> Any:
+        _require_supported(request)
+        return ModelResponse([await ask(request)])
+
+    async def layer(middleware: Any, inner: Handler, request: Any) -> Any:
+        changes.clear()  # those of a try that a wrapper has thrown away
+        if is_kind(middleware, "LLMToolSelectorMiddleware"):
+            # It chooses by the last user message, which in a later round holds only results.
+            inner = partial(_with_messages, inner, request.messages)
+            request = request.override(messages=[HumanMessage(run.turn["goal"])])
+        result = await call_wrapper(middleware, "wrap_model_call", inner, request)
+        changes.extend(changes_in(getattr(result, "command", None)))
+        result = getattr(result, "model_response", result)
+        return ModelResponse([result]) if isinstance(result, AIMessage) else result
+
+    handler: Handler = innermost
+    for each in reversed(run.agent.middleware.having("wrap_model_call")):
+        handler = partial(layer, each, handler)
+    request = ModelRequest(
+        model=await run.agent.models.get(role),
+        messages=list(messages),
+        system_message=SystemMessage(run.instructions) if run.instructions else None,
+        tools=[tool.original for tool in tools if tool.name != LOOKUP],
+        state=dict(run.services.shared.state),  # type: ignore[arg-type]
+        runtime=run.user_runtime,
+    )
+    return await handler(request), changes
+
+
+async def _with_messages(handler: Handler, messages: list[Any], request: Any) -> Any:
+    return await handler(request.override(messages=messages))
+
+
+def _require_supported(request: Any) -> None:
+    if not all(isinstance(each, BaseTool) for each in request.tools):
+        raise UsageError("A provider's own tool cannot be part of a plan: pass a BaseTool.")
+    if request.response_format is not None:
+        raise UsageError(
+            "Middleware cannot set `response_format`, since most replies are plans: pass it to "
+            "create_plan_agent."
+        )
+    if request.tool_choice not in (None, "auto"):
+        raise UsageError(
+            "Middleware cannot set `tool_choice`, since plans replace native tool calls: narrow "
+            "`tools`, or ask for the call in the system prompt."
+        )
+
+
+def offered_tools(run: Run, request: Any, own: list[Tool]) -> list[Tool]:
+    """The tools that the wrappers have left in the request, or added to it."""
+    tools = [run.services.tool_for(each) for each in request.tools]
+    usable = [
+        tool
+        for tool in tools
+        if tool.name in run.scope.tools and not (tool.writes and run.settings.read_only)
+    ]
+    return [*usable, *(tool for tool in own if tool.name == LOOKUP)]
+
+
+async def restore_tools(run: Run) -> None:
+    """A tool that a wrapper added cannot be stored, so a resumed run asks the wrappers again."""
+    services = run.services
+    if services.tools_restored or not run.agent.middleware.having("wrap_model_call"):
+        return
+    services.tools_restored = True
+    offered = {name for reply in run.journal.replies() for name in reply.tools or ()}
+
+    async def collect(request: Any) -> AIMessage:
+        offered_tools(run, request, [])
+        return AIMessage("")
+
+    if offered - services.tools.keys():
+        goal, tools = HumanMessage(run.turn["goal"]), list(run.agent.tools.values())
+        await through_wrappers(run, "planner", [goal], tools, collect)

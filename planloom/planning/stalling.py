@@ -1,0 +1,27 @@
+"""A planner that goes round in circles is stopped long before `max_rounds`."""
+
+import re
+from itertools import pairwise
+
+from planloom.faults import StopError
+from planloom.run.context import Run
+
+_IDLE_ROUNDS = 10
+"""Enough to look a few times whether a job has ended."""
+_NUMBERED = re.compile(r"\b(result_|s)\d+\b")
+"""The names of steps, and of the results of native tool calls, which are new in each round."""
+
+
+def require_progress(run: Run) -> None:
+    """Raises StopError if each recent round has repeated an earlier plan, with the same results."""
+    history = run.turn["history"]
+    if len(history) <= _IDLE_ROUNDS + 1:
+        return
+    if any(each["note"] and each["note"]["reason"] != "round" for each in history[-_IDLE_ROUNDS:]):
+        return
+    rounds = []
+    for this, following in pairwise(history):
+        records = run.journal.plan(this["plan"]), run.journal.feedback(following["plan"])
+        rounds.append([record and _NUMBERED.sub("", record.text) for record in records])
+    if all(each in rounds[:-_IDLE_ROUNDS] for each in rounds[-_IDLE_ROUNDS:]):
+        raise StopError(f"the planner repeated itself for {_IDLE_ROUNDS} rounds, with nothing new")
