@@ -274,7 +274,7 @@ def test_the_answer_is_written_from_the_calls_really_made(shop):
     some = REFUNDS | {"for_each": "[o for o in orders if o.total > 25]"}
     graph, model = agent(shop.tools, plan(IDS, ORDERS, some), "Refunded c.")
     graph.invoke(say())
-    assert '"id":"c","amount":30' in model.prompts[1]
+    assert 'id="c", amount=30' in model.prompts[1]
 
 
 def test_a_part_that_the_plan_leaves_undone_keeps_the_run_from_done(shop):
