@@ -62,7 +62,9 @@ def send(message: BaseMessage, node: RunnableConfig) -> None:
     """A whole message. Those who hear only models have a tool's result from its own span."""
     if isinstance(message, AIMessage) and is_heard(node):
         run = _ModelRun(node)
-        run.chunk(AIMessageChunk(message.content, tool_calls=message.tool_calls, id=message.id))
+        run.chunk(
+            AIMessageChunk(content=message.content, tool_calls=message.tool_calls, id=message.id)
+        )
         for event in message_to_events(message) if run.protocol else ():
             run.event(event)
         # The real model runs have reported their usage, which must not be counted twice.
@@ -81,7 +83,7 @@ class TextStream:
         self._pieces = [sent]
 
     def add(self, text: str) -> None:
-        chunk = AIMessageChunk(text, id=self.id)
+        chunk = AIMessageChunk(content=text, id=self.id)
         self._pieces.append(text)
         if not self._run:
             self._run = _ModelRun(self._node)

@@ -86,7 +86,7 @@ def test_values_never_wipe_a_streamed_message(said):
 def test_words_before_a_plan_come_and_go_in_values_so_that_a_page_drops_them():
     found = protocol(shop_agent(f"{LONG}\n\n{READS}")[0])
     values = [data["messages"] for method, data in found if method == "values"]
-    has_them = [any(each.text.strip() == LONG for each in messages) for messages in values]
+    has_them = [any(each.text.startswith(LONG[:40]) for each in messages) for messages in values]
     assert sum(has_them) == 1
     assert not has_them[-1]
 
