@@ -211,7 +211,7 @@ class Client:
                 happened = not owed[name] or (twin and self._unsure()[name])
                 replies.append("happened" if happened else "again")
             elif "as well?" in call["description"]:
-                same = f'pay("to":"{name}"' in call["description"]
+                same = f'pay(to="{name}"' in call["description"]
                 twin = self._scenario.names.count(name) > 1
                 needed = owed[name] and not (same and twin and self._unsure()[name])
                 can_say = "`happened`" in call["description"]

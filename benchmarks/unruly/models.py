@@ -37,7 +37,7 @@ def _listed(text: str, title: str) -> Counter[str]:
     if not (lists := re.findall(rf"{title}[^<]*<data>(.*?)</data>", text)):
         return Counter()
     calls = [call for call in lists[-1].split("; ") if "(in doubt)" not in call]
-    return Counter(re.findall(r'"to":"(\w+)"', " ".join(calls)))
+    return Counter(re.findall(r'\bto="(\w+)"', " ".join(calls)))
 
 
 class _Reading:
@@ -120,7 +120,7 @@ class Planner:
             meant = frozenset(missing) & (read.made + read.of_other_jobs).keys()
             self._world.add("told")
             if _HELD in read.news and any(
-                re.search(rf'since pay\("to":"{n}', read.news) for n in meant
+                re.search(rf'since pay\(to="{n}', read.news) for n in meant
             ):
                 self._world.add("needless", "held")
             elif _HELD not in read.news and not missing and last:

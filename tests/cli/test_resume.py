@@ -1,3 +1,4 @@
+import functools
 import shlex
 import signal
 import subprocess
@@ -109,7 +110,9 @@ def test_a_run_cut_off_in_a_write_resumes_and_asks_about_it(stop):
     Path("hold").touch()
     plan = plan_file(PAYMENTS | {"serial": True})
     words = ["run", "--plan", plan, "--tools", "shop:pay", "--thread", "t"]
-    with subprocess.Popen([*COMMAND, *words], stderr=subprocess.PIPE, text=True) as process:
+    heeds = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # `&` ignores it
+    options = {"stderr": subprocess.PIPE, "text": True, "preexec_fn": heeds}
+    with subprocess.Popen([*COMMAND, *words], **options) as process:
         try:
             while "2" not in paid() and process.poll() is None:
                 time.sleep(0.02)

@@ -180,7 +180,7 @@ def test_a_worker_outlives_the_loss_of_its_connections(stage, queue):
         stage.held()
         sql(
             stage,
-            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+            "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity "
             "WHERE datname = current_database() AND pid <> pg_backend_pid()",
         )
         stage.release()
