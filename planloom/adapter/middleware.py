@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import BaseTool
+from langgraph.prebuilt import ToolCallTransformer
 
 from planloom.concurrency import in_thread
 from planloom.errors import UsageError
@@ -19,10 +20,6 @@ Handler = Callable[[Any], Awaitable[Any]]
 _OWN_PACKAGES = ("langchain.agents.middleware.", "deepagents.")
 _READS = {"ls", "read_file", "glob", "grep", "glob_search", "grep_search"}
 _EDITS = {"write_todos", "write_file", "edit_file"}
-_UNSUPPORTED = {
-    "ProviderToolSearchMiddleware": "pass all the tools, and the planner looks up those it needs",
-    "ToolSearchMiddleware": "pass all the tools, and the planner looks up those it needs",
-}
 
 
 def _overrides(middleware: Any, name: str) -> bool:
@@ -70,6 +67,20 @@ class Middleware:
     def tools(self) -> list[BaseTool]:
         return [_with_hints(m, as_tool(t)) for m in self.all for t in getattr(m, "tools", ())]
 
+    @property
+    def transformers(self) -> list[Any]:
+        """For event streams, in which `PIIMiddleware` redacts by itself."""
+        found: list[Any] = [ToolCallTransformer]
+        for each in self.all:
+            found += (t for t in getattr(each, "transformers", ()) if t not in found)
+        return found
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Defaults that keep our own retries from multiplying those of middleware."""
+        retries = any(is_kind(each, "ModelRetryMiddleware") for each in self.all)
+        return {"model_retries": 0} if retries else {}
+
     def interrupt_on(self, tools: Iterable[str]) -> dict[str, Mapping[str, Any]]:
         return {
             name: {"description": partial(_description, each.description_prefix), **config}
@@ -98,9 +109,12 @@ class Middleware:
 def _require_supported(middleware: Any) -> None:
     if not is_kind(middleware, "AgentMiddleware"):
         raise UsageError(f"{middleware!r} is no middleware: pass an AgentMiddleware instance.")
-    for name, instead in _UNSUPPORTED.items():
-        if is_kind(middleware, name):
-            raise UsageError(f"{name} needs native tool calling, which plans replace: {instead}.")
+    loading = middleware.loading if is_kind(middleware, "ToolSearchMiddleware") else None
+    if loading in ("native", "dispatch") or is_kind(middleware, "ProviderToolSearchMiddleware"):
+        raise UsageError(
+            f"{middleware.name} is set to need native tool calling, which plans replace: use "
+            'ToolSearchMiddleware(loading="bind"), or pass all the tools.'
+        )
     for hook in ("before_agent", "before_model", "after_agent"):
         methods = (getattr(type(middleware), each) for each in (hook, f"a{hook}"))
         if any("tools" in getattr(method, "__can_jump_to__", ()) for method in methods):
@@ -114,7 +128,7 @@ def _with_hints(middleware: Any, tool: BaseTool) -> BaseTool:
     """The tools of LangChain's and deepagents' own middleware declare nothing of themselves."""
     if not type(middleware).__module__.startswith(_OWN_PACKAGES):
         return tool
-    if tool.name in _READS:
+    if tool.name in _READS or is_kind(middleware, "ToolSearchMiddleware"):
         return read_only(tool, document=True)
     if tool.name in _EDITS:
         return declare(tool, rerun=True, errors_are_refusals=True)

@@ -11,15 +11,18 @@ from langchain_core.messages import convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
+from pydantic import ValidationError
 
 from planloom import remarks
 from planloom.adapter.deadline import on_progress
+from planloom.adapter.error_details import safe_text
 from planloom.adapter.rerun import is_rerun
 from planloom.adapter.returned_errors import ReturnedError, failure_sign, returned_error
 from planloom.adapter.tool import ToolResult
 from planloom.adapter.tool_errors import classify, describe
 from planloom.calls.model import call_until_valid, exchange
-from planloom.calls.tool_middleware import MiddlewareError, WrappedCall
+from planloom.calls.tool_middleware import MiddlewareError, RefusedError, WrappedCall
+from planloom.calls.transcript import state_for
 from planloom.compat import ToolScope
 from planloom.effects.calls import Call, tool_runtime
 from planloom.effects.interrupts import with_answers
@@ -30,7 +33,7 @@ from planloom.plan.replies import read_json
 from planloom.plan.values import fingerprint, parse_json_text, plain, preview
 from planloom.run.context import Run
 from planloom.run.shared_state import Change, changes_in, serialize
-from planloom.state import LOOKUP
+from planloom.state import CALL_MESSAGE, LOOKUP
 from planloom.storage.records import CallRecord, Interrupts
 
 _CANCEL_SECONDS = 0.2
@@ -83,7 +86,14 @@ async def attempt(run: Run, call: Call, idempotency_key: str, restarts: int = 0)
         pending = {each.id: plain(each.value) for each in error.args[0]}
         asked = replace(asked, pending=pending, nested=not scope.interrupted_itself())
         return Attempt(CallRecord(), interrupts=asked)
+    if isinstance(error, RefusedError):
+        return Attempt(_failed("error", safe_text(str(error))))
     if isinstance(error, MiddlewareError):
+        before = run.journal.interrupts(call.key)
+        if before.pending and isinstance(error.cause, ValidationError) and not error.may_have_run:
+            # The answer does not fit the question's schema, so it is asked anew.
+            pending = {f"{id}+": value for id, value in before.pending.items()}
+            return Attempt(CallRecord(), interrupts=replace(before, pending=pending))
         record = _failed(
             "check" if error.may_have_run else "refused", "middleware stopped the call"
         )
@@ -133,6 +143,8 @@ async def _invoke(
     on_progress.set(timer.restart)
     remarks.current_turn.set(run.journal.turn)
     runtime = tool_runtime(run, key, config)
+    if call.tool.signature.hidden:
+        runtime.state = state_for(run, call, key)
     if not run.agent.middleware.is_active or call.tool.name == LOOKUP:
         return await call.tool.call(call.args, key, key, config, runtime)
     var_child_runnable_config.set(config)  # for middleware that calls `interrupt()`
@@ -214,10 +226,11 @@ def _kept(artifact: Any) -> list[Any]:
 
 
 def _without_results(change: Change) -> Change:
-    """A Command carries the call's own ToolMessage, which the transcript adds by itself."""
+    """A Command carries the call's own messages, which the transcript adds by itself."""
     key, value = change
     if key == "messages" and isinstance(value, list):
-        value = [each for each in convert_to_messages(value) if each.type != "tool"]
+        kept = (each for each in convert_to_messages(value) if each.type != "tool")
+        value = [each for each in kept if not (each.id or "").startswith(CALL_MESSAGE)]
     return key, value
 
 

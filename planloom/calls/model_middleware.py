@@ -14,7 +14,7 @@ from planloom.calls.model_wrappers import offered_tools, through_wrappers
 from planloom.calls.pii import without_pii
 from planloom.errors import ModelError, UsageError
 from planloom.llm.client import Listener, PromptTooLongError, Role
-from planloom.llm.prompting import Instructions
+from planloom.llm.prompting import Instructions, without_example
 from planloom.llm.replies import Reply
 from planloom.plan.replies import is_plan
 from planloom.run.context import Run
@@ -135,7 +135,7 @@ class WrappedRequest:
             self._failure = failure
             raise getattr(failure, "original", None) or failure from None
         self._last, self._failure, message = reply, None, reply["message"]
-        if system.plans and not message.tool_calls and is_plan(reply["text"]):
+        if system.plans and not message.tool_calls and is_plan(without_example(reply["text"])):
             call = {"name": PLAN_CALL, "args": {"text": reply["text"]}, "id": str(uuid.uuid4())}
             return message.model_copy(update={"content": "", "tool_calls": [call]})
         return message

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from itertools import count, takewhile
 from typing import Any
 
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
@@ -85,6 +86,12 @@ def offered_tools(run: Run, request: Any, own: list[Tool]) -> list[Tool]:
         if tool.name in run.scope.tools and not (tool.writes and run.settings.read_only)
     ]
     return [*usable, *(tool for tool in own if tool.name == LOOKUP)]
+
+
+def tools_offered(run: Run, plan_id: str) -> list[str] | None:
+    """The tools that the planner had for this plan, if middleware changed them."""
+    tries = (run.journal.reply(f"{plan_id}/plan/{number}") for number in count())
+    return [None, *(reply.tools for reply in takewhile(bool, tries) if reply)][-1]
 
 
 async def restore_tools(run: Run) -> None:

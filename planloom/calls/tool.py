@@ -53,6 +53,7 @@ def _validated(run: Run, site: CallSite, name: str, args: dict[str, Any]) -> Cal
         raise StepError("arguments", f"this {opaque.type} is not data, so it cannot be passed on")
     args = tool.fit(args, run.journal.json_text)
     if errors := tool.argument_errors(args):
+        transcript.announce_unrecorded(run, site, name, args, errors[0])
         raise StepError("arguments", errors[0])
     return Call.of(site, tool, args)
 
@@ -71,6 +72,7 @@ def _is_hopeless(run: Run, call: Call) -> bool:
 async def _make(run: Run, call: Call, decision: Decision | None) -> None:
     if decision and decision.type == "respond":
         record = CallRecord(value=decision.result, by_user=True)
+        record.call_id = _idempotency_key(run, call, None)
         await _record(run, call, record, doubt_closed_by(run, call))
         return
     write = _write_for(run, call) if call.tool.writes else None
@@ -80,7 +82,14 @@ async def _make(run: Run, call: Call, decision: Decision | None) -> None:
     if not (write and write.status == "in_doubt"):  # an approved call is not asked about again
         if _is_hopeless(run, call):
             raise StepError("refused", "the same call has already failed twice")
-        await require_approval(run, call, decision)
+        try:
+            await require_approval(run, call, decision)
+        except StepError as error:
+            if error.code == "rejected":
+                transcript.announce_unrecorded(
+                    run, call.site, call.tool.name, call.args, str(error)
+                )
+            raise
     if call.site.behind_waiting:
         raise StepError("blocked", "an earlier item has not gone through")
     await _with_retries(run, call, write)
@@ -113,7 +122,9 @@ async def _is_settled(run: Run, call: Call, write: Write) -> bool:
         decision = decision_on_doubt(run, call, write)
         if decision.type == "respond":
             write.status, write.result, write.error = "made", call.key, ""
-            await _record(run, call, CallRecord(value=decision.result, by_user=True), write)
+            record = CallRecord(value=decision.result, by_user=True)
+            record.call_id = _idempotency_key(run, call, write)
+            await _record(run, call, record, write)
             return True
         if decision.type == "reject":
             write.status = "skipped"
@@ -207,7 +218,13 @@ async def _finish(
         run.ledger.note(write)
     if tried.interrupts:
         await ask_about_interrupts(run, call, tried.interrupts)
-    if write and write.status == "in_doubt" and not write.safe:
+    in_doubt = write and write.status == "in_doubt" and not write.safe
+    if record.call_id and (in_doubt or tried.ends_run):
+        text = "The call may or may not have taken effect." if in_doubt else record.error
+        transcript.announce_unrecorded(
+            run, call.site, call.tool.name, call.args, text, record.call_id
+        )
+    if write and in_doubt:
         await run.journal.flush()
         decision_on_doubt(run, call, write)
     if not tried.ends_run or record.failure == "check":

@@ -18,6 +18,8 @@ from planloom.adapter.middleware import Handler, call_wrapper, is_kind
 from planloom.adapter.tool import Tool, ToolResult
 from planloom.adapter.tool_errors import classify, handled_text
 from planloom.calls.hooks import MiddlewareStop, reviewed_reply
+from planloom.calls.model_wrappers import tools_offered
+from planloom.calls.transcript import state_for
 from planloom.effects.calls import Call
 from planloom.errors import UsageError
 from planloom.plan.values import as_text, plain
@@ -35,6 +37,10 @@ class MiddlewareError(Exception):
 
     def __init__(self, cause: Exception, may_have_run: bool) -> None:
         self.cause, self.may_have_run = cause, may_have_run
+
+
+class RefusedError(ToolException):
+    """Middleware's last word on a call, which no retry of ours would change."""
 
 
 class WrappedCall:
@@ -58,10 +64,11 @@ class WrappedCall:
         handler: Handler = self._handle
         for each in reversed(middleware.having("wrap_tool_call")):
             handler = partial(self._through, each, handler)
+        _require_offered(self._run, self._call)
         try:
             reply: Any = await self._reviewed_once(asked) if middleware.call_reviewers else asked
             if not isinstance(reply, ToolMessage):
-                state = self._runtime.state = dict(self._run.services.shared.state)
+                state = self._runtime.state = state_for(self._run, self._call, self._id)
                 reply = await handler(ToolCallRequest(reply, tool.original, state, self._runtime))
         except GraphBubbleUp:
             if self._error and self._may_have_run and not tool.safe:
@@ -119,7 +126,7 @@ class WrappedCall:
         calls = reply.tool_calls if reply and not (jump and jump.to == "model") else []
         if len(calls) == 1 and calls[0]["name"] == asked["name"]:
             return calls[0]
-        raise ToolException(said or "middleware did not let this call through")
+        raise RefusedError(said or "middleware did not let this call through")
 
     async def _handle(self, request: ToolCallRequest) -> ToolMessage | Command[Any]:
         tool = self._call.tool
@@ -172,10 +179,10 @@ class WrappedCall:
             if tool.writes and self._may_have_run:
                 raise self._error  # no words of middleware's can settle a doubt
             if tool.writes or result.is_error:
-                raise ToolException(as_text(result.value))
+                raise RefusedError(as_text(result.value))
         elif not own:
             if result.is_error:
-                raise ToolException(as_text(result.value))
+                raise RefusedError(as_text(result.value))
             # A guard's refusal often has no error status, so the critic reads the reply.
             by = [self._innermost] if self._innermost else self._run.agent.middleware.call_reviewers
             stands_in = any(is_kind(each, kind) for each in by for kind in _STAND_INS)
@@ -183,3 +190,10 @@ class WrappedCall:
         if own and result.value in (self._content, own.value if isinstance(own.value, str) else ()):
             result = replace(result, value=own.value)  # untouched, so it keeps its type
         return replace(result, commands=result.commands or (own.commands if own else []))
+
+
+def _require_offered(run: Run, call: Call) -> None:
+    """A repair, or a function of an earlier round, must not reach a tool that is hidden now."""
+    offered = tools_offered(run, call.site.origin[-1].plan)
+    if offered is not None and call.tool.name not in offered:
+        raise RefusedError(f"there is no tool {call.tool.name!r} now")

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from planloom.calls import streaming
 from planloom.compat import streams_messages
-from planloom.effects.calls import Call
-from planloom.plan.values import fingerprint, jsonable, preview
+from planloom.effects.calls import Call, CallSite
+from planloom.plan.values import fingerprint, jsonable, preview, shorten_args
 from planloom.run.context import Run
 from planloom.run.shared_state import deserialize
 from planloom.state import CALL_MESSAGE, StepState
@@ -43,6 +44,33 @@ def _result(record: CallRecord) -> ToolMessage:
     )
 
 
+def state_for(run: Run, call: Call, call_id: str) -> dict[str, Any]:
+    """As in `create_agent`, the messages that a tool sees end with its own call."""
+    state = run.services.shared.state
+    request = _request(run, call_id, call.tool.name, shorten_args(call.args))
+    return {**state, "messages": [*state.get("messages", ()), request]}
+
+
+def announce_unrecorded(
+    run: Run, site: CallSite, tool: str, args: dict[str, Any], text: str, call_id: str = ""
+) -> None:
+    """Show a call that has no record, since it was refused or is in doubt.
+
+    With a `call_id`, its start has been announced.
+    """
+    key, record = site.position.call_key(""), CallRecord(tool=tool, args=shorten_args(args))
+    record.call_id = call_id or fingerprint(run.turn["id"], site.origin, tool, record.args)
+    record.error, record.failure, record.subgoals = text, "refused", run.budget.subgoals
+    record.start, record.tries = run.meter.clock(), 1
+    unrecorded = run.services.unrecorded_calls
+    if not call_id and (len(unrecorded) >= SHOWN_CALLS or record.call_id in unrecorded):
+        return
+    unrecorded[record.call_id] = key, record
+    if not call_id:
+        _stream(run, _request(run, record.call_id, tool, record.args))
+    announce_result(run, record)
+
+
 def announce(run: Run, call: Call, call_id: str, args: object) -> bool:
     """Stream the start of a call, and say whether it is one of those that are shown."""
     counts = run.services.shown_calls
@@ -70,16 +98,24 @@ def new_messages(run: Run, steps: list[StepState]) -> Iterator[BaseMessage]:
         calls += (
             p for p in journal.calls() if p[1].subgoals and _top_step(p[0], p[1].subgoals) in keys
         )
-    known = {each.id for each in run.state.get("messages", ())}
+    recorded, unrecorded = {record.call_id for _, record in calls}, run.services.unrecorded_calls
+    calls += (pair for call_id, pair in unrecorded.items() if call_id not in recorded)
+    unrecorded.clear()
+    thread = run.state.get("messages", ())
+    failed_before = {m.id for m in thread if getattr(m, "status", "") == "error"}
+    known = {each.id for each in thread}
     shown: Counter[tuple[str, str]] = Counter()
     rest: Counter[tuple[str, str, bool]] = Counter()
-    for key, record in sorted((p for p in calls if p[1].tries), key=lambda pair: pair[1].start):
+    made = (pair for pair in calls if pair[1].tries or pair[1].call_id)
+    for key, record in sorted(made, key=lambda pair: pair[1].start):
         group = _top_step(key, record.subgoals), record.tool
         shown[group] += bool(record.call_id)
         if not record.call_id or shown[group] > SHOWN_CALLS:
             rest[*group, bool(record.failure)] += 1
-        elif f"{CALL_MESSAGE}{record.call_id}-result" not in known:
+        elif (result_id := f"{CALL_MESSAGE}{record.call_id}-result") not in known:
             yield _request(run, record.call_id, record.tool, record.args)
+            yield _result(record)
+        elif result_id in failed_before and not record.failure:  # a doubt has been settled
             yield _result(record)
     for step, tool in dict.fromkeys(each[:2] for each in rest):
         worked, failed = rest[step, tool, False], rest[step, tool, True]

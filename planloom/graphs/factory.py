@@ -70,7 +70,8 @@ def create_plan_agent(
     """
     if not isinstance(system_prompt, str | SystemMessage | None):
         raise UsageError("`system_prompt` must be text or a SystemMessage: pass one of those.")
-    hooks, built = Middleware(middleware), settings_.read(settings)
+    hooks = Middleware(middleware)
+    built = settings_.read({**hooks.settings, **settings})
     schemas = schemas_with(
         [*(each.state_schema for each in hooks.all), *filter(None, [state_schema])]
     )
@@ -106,7 +107,10 @@ def create_plan_agent(
         with_async(checkpointer) if checkpointer else checkpointer,
         store=store,
         name=name or "planloom",
+        transformers=hooks.transformers,
     )
+    if name:  # front ends tell the agents of a stream apart by this
+        compiled = compiled.with_config(metadata={"lc_agent_name": name})
     compiled.__class__ = PlanGraph
     assert isinstance(compiled, PlanGraph)
     compiled.agent, compiled.schemas = agent, schemas

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.exceptions import IncompleteStreamError
-from langchain_core.language_models import BaseChatModel
+from langchain_core.language_models import BaseChatModel, GenericFakeChatModel
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
@@ -84,6 +84,10 @@ class Endpoint:
         builder: ReplyBuilder,
     ) -> None:
         model = await self._connections.model()
+        if isinstance(unwrapped(model), GenericFakeChatModel):
+            # LangChain's model for testing agents loses tool calls and metadata when it streams.
+            builder.add(await model.ainvoke(messages, config, **options | {"stream": False}))
+            return
         # Keep-alives make no chunks, so silence is timed on the socket where the client can.
         timeout = read_timeout(model, silence)
         whole = _WHOLE_REPLY * silence

@@ -13,6 +13,9 @@ _PROMPTS = {
     file.name.removesuffix(".txt"): Template(file.read_text(encoding="utf-8").strip())
     for file in (files("planloom.llm") / "prompts").iterdir()
 }
+_EXAMPLE = "".join(
+    re.findall(r"[^.]*:\n\n```plan\n.*?```", _PROMPTS["planner"].template, re.DOTALL)
+)
 CITE = "Cite each file or page that you draw on as [source: its path or URL]."
 CLAIM_CHECK = "planloom-claim-check"
 """The id of the system message of a request that checks an answer's claims."""
@@ -45,6 +48,11 @@ class Instructions(SystemMessage):
 
 def prompt(name: str, /, **fields: object) -> str:
     return _PROMPTS[name].substitute(fields)
+
+
+def without_example(reply: str) -> str:
+    """A model that is asked for its instructions quotes their example, which is not its plan."""
+    return reply.replace(_EXAMPLE, "")
 
 
 def data(text: str) -> str:

@@ -3,7 +3,8 @@
 import re
 from functools import partial
 
-from planloom.calls.model import CORRECTIONS, call_until_valid
+from planloom.calls.model import call_until_valid
+from planloom.calls.model_wrappers import tools_offered
 from planloom.errors import PlanError
 from planloom.llm.client import Listener
 from planloom.plan.order import tools_of
@@ -53,8 +54,7 @@ async def propose(run: Run, conversation: Conversation, listener: Listener) -> P
 
 def _require_offered(run: Run, plan: Plan) -> None:
     """A tool that middleware has kept from the planner cannot be called."""
-    names = (f"{run.epoch}/plan/{attempt}" for attempt in range(CORRECTIONS + 1))
-    offered = [reply.tools for reply in map(run.journal.reply, names) if reply][-1]
+    offered = tools_offered(run, run.epoch)
     used = {name for step in plan.steps for name in tools_of(step, run.scope.tools)}
     if offered is not None and (hidden := used - {*offered}):
         raise PlanError(f"there is no tool {min(hidden)!r} now: use only those listed")

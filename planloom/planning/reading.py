@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from planloom.errors import PlanError
+from planloom.llm.prompting import without_example
 from planloom.plan.expressions import ExpressionError
 from planloom.plan.library import with_definitions
 from planloom.plan.python.compiler import compile_plan
@@ -38,7 +39,7 @@ class Proposal:
 
 def read_proposal(run: Run, text: str) -> Proposal:
     """Raises ValueError, with what to tell the planner, if the reply is none of them."""
-    block = plan_block(text)
+    block = plan_block(without_example(text))
     data = json_reply(text if block is None else block)
     if data is not None and not _is_structured_answer(run, text, data):
         proposal = _from_json(run, text, data)
@@ -57,7 +58,11 @@ def is_garbled_call(run: Run, text: str) -> bool:
     tools, form = run.scope.tools, run.scope.response_format
     if form and text.startswith(("{", "[", "`")) and form.fits(text):
         return False
-    return looks_like_calls(text, {*tools, *(tool.python_name for tool in tools.values())})
+    names = {*tools, *(tool.python_name for tool in tools.values())}
+    # An answer may quote a plan that has been run.
+    for record in filter(None, (run.journal.plan(each["plan"]) for each in run.turn["history"])):
+        text = text.replace(record.text, "") if text != record.text else text
+    return looks_like_calls(without_example(text), names)
 
 
 def _is_structured_answer(run: Run, text: str, data: dict[str, Any]) -> bool:

@@ -17,7 +17,7 @@ def require_progress(run: Run) -> None:
     history = run.turn["history"]
     if len(history) <= _IDLE_ROUNDS + 1:
         return
-    if any(each["note"] and each["note"]["reason"] != "round" for each in history[-_IDLE_ROUNDS:]):
+    if (note := history[-1]["note"]) and note["reason"] in ("feedback", "message"):
         return
     rounds = []
     for this, following in pairwise(history):

@@ -20,6 +20,7 @@ from planloom.settings import Settings
 from planloom.state import Turn
 from planloom.storage.database import Database, damaged
 from planloom.storage.journal import Journal
+from planloom.storage.records import CallRecord
 from planloom.storage.turn_journal import TurnJournal
 
 _GRACE_SECONDS = 2
@@ -72,6 +73,8 @@ class Services:
         self.last_words: str | None = None
         """What middleware said when it ended the run at a tool call."""
         self.shown_calls: Counter[tuple[str, str]] = Counter()
+        self.unrecorded_calls: dict[str, tuple[str, CallRecord]] = {}
+        """By call id: those that were refused or are in doubt, until they become messages."""
         self.closing = False
         self.writing: set[str] = set()
         """The calls that are between a write's intent and its record."""

@@ -34,7 +34,7 @@ def deserialize(stored: list[Any]) -> Any:
 def changes_in(update: Any) -> list[Change]:
     """What a hook or a tool returned, as changes."""
     if isinstance(update, Command):
-        if update.goto or update.graph:
+        if update.goto or update.graph or update.resume is not None:
             raise UsageError("A Command cannot steer a plan: return one with only an `update`.")
         update = update.update
     return list(update.items() if isinstance(update, Mapping) else update or ())

@@ -90,8 +90,8 @@ def test_a_jump_to_the_end_asks_no_model_and_is_no_success(hook):
 def test_a_jump_to_the_model_gets_another_answer(hook):
     def insist(state, runtime):
         last = state["messages"][-1]
-        if not last.tool_calls and "please" not in last.text:
-            return {"messages": [HumanMessage("Be polite.")], "jump_to": "model"}
+        rude = not last.tool_calls and "please" not in last.text
+        return {"messages": [HumanMessage("Be polite.")], "jump_to": "model"} if rude else None
 
     replies = (LOOK, "Pay 10.", "Pay 10, please.")
     graph, model = agent(
@@ -244,7 +244,7 @@ class Clashing(AgentState):
         ([AgentMiddleware], "pass an AgentMiddleware instance"),
         ([sign_after, sign_after], "remove one"),
         ([jumps_to_tools], "give a plan"),
-        ([ToolSearchMiddleware.__new__(ToolSearchMiddleware)], "pass all the tools"),
+        ([ToolSearchMiddleware(loading="native")], "pass all the tools"),
         ([middleware(state_schema=Clashing)], "rename it"),
     ],
 )

@@ -22,6 +22,7 @@ from langchain_core.tools import ToolException, tool
 from langgraph.types import interrupt
 
 from planloom import UsageError, read_only
+from planloom.testing import ScriptedModel
 from tests.core.kit import OK, THREAD, Shop, agent, answer, asked, pause, python, reply, say, status
 
 PAY = {"plan": "pay()"}
@@ -118,7 +119,7 @@ def test_a_write_that_a_guard_answers_for_is_not_reported_as_made(marked):
         return ToolMessage("Not for guests.", tool_call_id=request.tool_call["id"], status=marked)
 
     made = []
-    graph, _ = agent([payment(made)], critic=[OK], middleware=[guard])
+    graph, _ = agent([payment(made)], critic=ScriptedModel(default=OK), middleware=[guard])
     state = graph.invoke(PAY)
     assert (status(state), write_statuses(state), made) == ("failed", [], [])
 
@@ -186,7 +187,7 @@ async def test_a_resumed_run_repeats_neither_a_write_nor_its_hooks(tmp_path):
         [python("def one(i): return refund(i, 10)", 'a, b, c = one("a"), one("b"), one("c")')],
         [
             python('refund("a", 10)', 'agent("Refund b, c", ["refund"])'),
-            python(THREE.replace("a", "")),
+            python('refund("b", 1)', 'refund("c", 1)'),
         ],
     ],
     ids=["comprehension", "loop", "function", "sub-goal"],
