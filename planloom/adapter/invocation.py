@@ -13,6 +13,7 @@ from langchain_core.messages import ToolMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config, patch_config, var_child_runnable_config
 from langchain_core.tools import InjectedToolCallId, ToolException
+from langgraph.constants import TAG_NOSTREAM
 from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
 from langgraph.types import Command
 
@@ -49,7 +50,8 @@ async def invoke(
         config.get("callbacks"),
         original.callbacks,
         original.verbose,
-        config.get("tags"),
+        # What runs inside the tool stays out of the streams, but the call is in `tools`.
+        [tag for tag in config.get("tags", ()) if tag != TAG_NOSTREAM],
         original.tags,
         config.get("metadata"),
         {key: value for key, value in (original.metadata or {}).items() if key != "ask"},

@@ -1,6 +1,7 @@
 """LangChain middleware as the runtime sees it: hooks in their order, whether sync or async."""
 
 import asyncio
+import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, Literal
@@ -52,6 +53,7 @@ class Middleware:
             for name in (*Hook.__args__, *Wrapper.__args__)  # type: ignore[attr-defined]
         }
         self.is_active = any(self._by_hook.values())
+        self.model_limits = [m for m in self.all if is_kind(m, "ModelCallLimitMiddleware")]
         self.pii = [each for each in self.all if is_kind(each, "PIIMiddleware")]
 
     def having(self, name: Hook | Wrapper) -> list[Any]:
@@ -61,7 +63,15 @@ class Middleware:
     @property
     def call_reviewers(self) -> list[Any]:
         """Those whose `after_model` is shown each tool call. It is no model call to count."""
-        return [m for m in self.having("after_model") if not is_kind(m, "ModelCallLimitMiddleware")]
+        return [each for each in self.having("after_model") if each not in self.model_limits]
+
+    def tool_wrappers(self, tool: str) -> list[Any]:
+        """deepagents' would put a notice in the place of a large result, which code can read."""
+        return [
+            each
+            for each in self.having("wrap_tool_call")
+            if not is_kind(each, "FilesystemMiddleware") or any(t.name == tool for t in each.tools)
+        ]
 
     @property
     def tools(self) -> list[BaseTool]:
@@ -116,8 +126,7 @@ def _require_supported(middleware: Any) -> None:
             'ToolSearchMiddleware(loading="bind"), or pass all the tools.'
         )
     for hook in ("before_agent", "before_model", "after_agent"):
-        methods = (getattr(type(middleware), each) for each in (hook, f"a{hook}"))
-        if any("tools" in getattr(method, "__can_jump_to__", ()) for method in methods):
+        if declares_jump(middleware, hook, "tools"):
             raise UsageError(
                 f"{middleware.name}.{hook} may jump to the tools, which only a plan can call: "
                 "give a plan instead."
@@ -140,10 +149,19 @@ def _description(prefix: str, call: Mapping[str, Any], *_: Any) -> str:
     return f"{prefix}\n\nTool: {call['name']}\nArgs: {call['args']}"
 
 
-async def call_hook(middleware: Any, name: Hook, state: Any, runtime: Any) -> Any:
-    if _overrides(middleware, f"a{name}"):
-        return await getattr(middleware, f"a{name}")(state, runtime)
-    return await in_thread(partial(getattr(middleware, name), state, runtime))
+def declares_jump(middleware: Any, hook: str, target: str) -> bool:
+    methods = (getattr(type(middleware), each) for each in (hook, f"a{hook}"))
+    return any(target in getattr(method, "__can_jump_to__", ()) for method in methods)
+
+
+async def call_hook(middleware: Any, name: Hook, state: Any, runtime: Any, config: Any) -> Any:
+    is_async = _overrides(middleware, f"a{name}")
+    hook = getattr(middleware, f"a{name}" if is_async else name)
+    # A hook is a node in `create_agent`, so it may ask for what a node can.
+    extras = {"config": config, "store": runtime.store, "writer": runtime.stream_writer}
+    wanted = inspect.signature(hook).parameters
+    work = partial(hook, state, runtime, **{k: v for k, v in extras.items() if k in wanted})
+    return await (work() if is_async else in_thread(work))
 
 
 async def call_wrapper(middleware: Any, name: Wrapper, handler: Handler, request: Any) -> Any:

@@ -69,9 +69,9 @@ class Signature:
         """The parameters that the planner does not give, each with what it asks for."""
         given = self._tool.args_schema
         declared = get_all_basemodel_annotations(given) if isinstance(given, type) else {}
-        hints = self.types | dict(declared)
+        hints = [*self.types.items(), *declared.items()]  # either may say that it is injected
         listed = given.get("properties", {}) if isinstance(given, dict) else declared
-        hidden = {name: mark for name, hint in hints.items() if (mark := _injection(hint))}
+        hidden = {name: mark for name, hint in hints if (mark := _injection(hint))}
         hidden.pop("return", None)
         for name in ("callbacks", "run_manager", "runtime"):
             if name in self.parameters and name not in listed and name not in hidden:

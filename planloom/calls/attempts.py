@@ -21,7 +21,8 @@ from planloom.adapter.returned_errors import ReturnedError, failure_sign, return
 from planloom.adapter.tool import ToolResult
 from planloom.adapter.tool_errors import classify, describe
 from planloom.calls.model import call_until_valid, exchange
-from planloom.calls.tool_middleware import MiddlewareError, RefusedError, WrappedCall
+from planloom.calls.model_wrappers import tools_offered
+from planloom.calls.tool_middleware import MiddlewareError, WordedError, WrappedCall
 from planloom.calls.transcript import state_for
 from planloom.compat import ToolScope
 from planloom.effects.calls import Call, tool_runtime
@@ -86,17 +87,16 @@ async def attempt(run: Run, call: Call, idempotency_key: str, restarts: int = 0)
         pending = {each.id: plain(each.value) for each in error.args[0]}
         asked = replace(asked, pending=pending, nested=not scope.interrupted_itself())
         return Attempt(CallRecord(), interrupts=asked)
-    if isinstance(error, RefusedError):
-        return Attempt(_failed("error", safe_text(str(error))))
+    if isinstance(error, WordedError):
+        return Attempt(_failed("error", safe_text(str(error))), in_doubt=error.in_doubt)
     if isinstance(error, MiddlewareError):
         before = run.journal.interrupts(call.key)
         if before.pending and isinstance(error.cause, ValidationError) and not error.may_have_run:
             # The answer does not fit the question's schema, so it is asked anew.
             pending = {f"{id}+": value for id, value in before.pending.items()}
             return Attempt(CallRecord(), interrupts=replace(before, pending=pending))
-        record = _failed(
-            "check" if error.may_have_run else "refused", "middleware stopped the call"
-        )
+        said = getattr(error.cause, "answer", None) or "middleware stopped the call"
+        record = _failed("check" if error.may_have_run else "refused", said)
         return Attempt(record, ends_run=error.cause)
     if isinstance(error, GraphBubbleUp):
         return Attempt(_failed("error", "a tool cannot steer the graph around it"), in_doubt=True)
@@ -143,7 +143,10 @@ async def _invoke(
     on_progress.set(timer.restart)
     remarks.current_turn.set(run.journal.turn)
     runtime = tool_runtime(run, key, config)
-    if call.tool.signature.hidden:
+    if call.tool.name == LOOKUP:
+        offered = tools_offered(run, call.site.origin[-1].plan)
+        runtime.tools = [run.scope.tools[n].original for n in offered or run.scope.tools]
+    elif call.tool.signature.hidden:
         runtime.state = state_for(run, call, key)
     if not run.agent.middleware.is_active or call.tool.name == LOOKUP:
         return await call.tool.call(call.args, key, key, config, runtime)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from planloom.adapter.middleware import Hook, call_hook
+from planloom.adapter.middleware import Hook, call_hook, declares_jump
 from planloom.faults import StopError
 from planloom.run.context import Run
 from planloom.run.shared_state import Draft, changes_in
@@ -39,9 +39,11 @@ async def run_hooks(
 ) -> Jump | None:
     """Apply each hook's update to the draft, up to the first hook that jumps."""
     for each in run.agent.middleware.having(hook) if only is None else only:
-        changes = changes_in(await call_hook(each, hook, dict(draft.state), run.user_runtime))
-        draft.apply(changes)
-        if target := dict(changes).get("jump_to"):
+        update = await call_hook(each, hook, dict(draft.state), run.user_runtime, run.config)
+        draft.apply(changes := changes_in(update))
+        target = dict(changes).get("jump_to")
+        # LangChain ignores a jump that is not declared, and a hook may count on that to end.
+        if target and (target != "model" or declares_jump(each, hook, target)):
             return Jump(each.name, target)
     return None
 
@@ -55,7 +57,7 @@ def _stop_for(jump: Jump, before: list[BaseMessage], draft: Draft) -> Middleware
     return MiddlewareStop(jump.by, None)
 
 
-async def run_before(run: Run, hook: Hook) -> None:
+async def run_before(run: Run, hook: Hook, only: Iterable[Any] | None = None) -> None:
     """Raises MiddlewareStop if a hook jumps to the end."""
     shared = run.services.shared
     if not run.agent.middleware.having(hook):
@@ -64,10 +66,11 @@ async def run_before(run: Run, hook: Hook) -> None:
         draft, before = shared.draft(), shared.state.get("messages", [])
         # Copies, since a hook may edit a message in place, and `as_edited` needs the old text.
         draft.state["messages"] = [m.model_copy() if m.type == "human" else m for m in before]
-        jump = await run_hooks(run, hook, draft)
+        jump = await run_hooks(run, hook, draft, only)
         stop = _stop_for(jump, before, draft) if jump and jump.to == "end" else None
         shared.commit(draft.changes, journalled=hook == "before_model")
     if stop:
+        run.services.stop = stop
         raise stop
 
 

@@ -1,5 +1,6 @@
 """Middleware's layer of `call_model`: `before_model`, `wrap_model_call` and `after_model`."""
 
+import contextlib
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -44,9 +45,22 @@ class WrappedRequest:
 
     async def reply(self, messages: Sequence[BaseMessage], hooks_ran: bool) -> Reply:
         """With `hooks_ran`, the caller has already run `before_model` for this request."""
-        run, messages = self.run, without_pii(self.run, messages)
+        services, limits = self.run.services, self.run.agent.middleware.model_limits
+        # A limit counts a request once it is answered, so under one they cannot overlap.
+        async with services.limited_requests if limits else contextlib.nullcontext():
+            if services.stop:
+                raise services.stop
+            await run_before(self.run, "before_model", limits if hooks_ran else None)
+            try:
+                return await self._until_accepted(without_pii(self.run, messages))
+            except MiddlewareStop as stop:
+                services.stop = stop
+                raise
+
+    async def _until_accepted(self, messages: list[BaseMessage]) -> Reply:
+        run = self.run
         for number in range(_MOST_JUMPS):
-            if number or not hooks_ran:
+            if number:
                 await run_before(run, "before_model")
             key = f"{self.name}/{number}"
             if held := run.journal.hook_note(key):

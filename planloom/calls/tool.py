@@ -20,7 +20,8 @@ from planloom.calls.slots import slot
 from planloom.effects.approvals import decision_on_doubt, doubt_closed_by, require_approval
 from planloom.effects.calls import Call, CallSite
 from planloom.effects.interrupts import ask_about_interrupts, raise_unanswered
-from planloom.faults import StepError
+from planloom.faults import StepError, StopError
+from planloom.llm.prompting import sections
 from planloom.plan.values import opaque_in, shorten_args
 from planloom.run.context import Run
 from planloom.run.ledger import Intent, Repeat
@@ -146,6 +147,8 @@ async def _with_retries(run: Run, call: Call, write: Write | None) -> None:
     while True:
         async with pacer.turn(), tool.limit, slot(run):
             if not tries:
+                if run.services.stop:
+                    raise run.services.stop
                 if write and not tool.safe and pacer.too_many_doubts:
                     raise StepError("blocked", f"the last calls to {tool.name} are all in doubt")
                 run.budget.require("tool_calls")
@@ -220,7 +223,8 @@ async def _finish(
         await ask_about_interrupts(run, call, tried.interrupts)
     in_doubt = write and write.status == "in_doubt" and not write.safe
     if record.call_id and (in_doubt or tried.ends_run):
-        text = "The call may or may not have taken effect." if in_doubt else record.error
+        doubt = "The call may or may not have taken effect." if in_doubt else None
+        text = sections(None if record.internal else record.error, doubt)
         transcript.announce_unrecorded(
             run, call.site, call.tool.name, call.args, text, record.call_id
         )
@@ -231,7 +235,8 @@ async def _finish(
         await _record(run, call, record, write)
         transcript.announce_result(run, record)
     if tried.ends_run:
-        run.services.last_words = getattr(tried.ends_run, "answer", None)
+        if isinstance(tried.ends_run, StopError):
+            run.services.stop = tried.ends_run
         raise tried.ends_run
 
 

@@ -39,8 +39,12 @@ class MiddlewareError(Exception):
         self.cause, self.may_have_run = cause, may_have_run
 
 
-class RefusedError(ToolException):
+class WordedError(ToolException):
     """Middleware's last word on a call, which no retry of ours would change."""
+
+    def __init__(self, text: str, in_doubt: bool = False) -> None:
+        super().__init__(text)
+        self.in_doubt = in_doubt
 
 
 class WrappedCall:
@@ -62,7 +66,7 @@ class WrappedCall:
         tool, middleware = self._call.tool, self._run.agent.middleware
         asked = ToolCall(name=tool.name, args=plain(self._call.args), id=self._id, type="tool_call")
         handler: Handler = self._handle
-        for each in reversed(middleware.having("wrap_tool_call")):
+        for each in reversed(middleware.tool_wrappers(tool.name)):
             handler = partial(self._through, each, handler)
         _require_offered(self._run, self._call)
         try:
@@ -126,7 +130,7 @@ class WrappedCall:
         calls = reply.tool_calls if reply and not (jump and jump.to == "model") else []
         if len(calls) == 1 and calls[0]["name"] == asked["name"]:
             return calls[0]
-        raise RefusedError(said or "middleware did not let this call through")
+        raise WordedError(said or "middleware did not let this call through")
 
     async def _handle(self, request: ToolCallRequest) -> ToolMessage | Command[Any]:
         tool = self._call.tool
@@ -176,13 +180,11 @@ class WrappedCall:
         tool, own = self._call.tool, self._result
         result = unwrapped(reply, tool, self._id)
         if self._error:
-            if tool.writes and self._may_have_run:
-                raise self._error  # no words of middleware's can settle a doubt
-            if tool.writes or result.is_error:
-                raise RefusedError(as_text(result.value))
+            if tool.writes or result.is_error:  # no words of middleware's can settle a doubt
+                raise WordedError(as_text(result.value), tool.writes and self._may_have_run)
         elif not own:
             if result.is_error:
-                raise RefusedError(as_text(result.value))
+                raise WordedError(as_text(result.value))
             # A guard's refusal often has no error status, so the critic reads the reply.
             by = [self._innermost] if self._innermost else self._run.agent.middleware.call_reviewers
             stands_in = any(is_kind(each, kind) for each in by for kind in _STAND_INS)
@@ -196,4 +198,4 @@ def _require_offered(run: Run, call: Call) -> None:
     """A repair, or a function of an earlier round, must not reach a tool that is hidden now."""
     offered = tools_offered(run, call.site.origin[-1].plan)
     if offered is not None and call.tool.name not in offered:
-        raise RefusedError(f"there is no tool {call.tool.name!r} now")
+        raise WordedError(f"there is no tool {call.tool.name!r} now")

@@ -43,7 +43,7 @@ class Format:
         if type(given).__name__.endswith("Strategy"):
             given = given.schema
         if isinstance(given, dict) and given.get("type") == "json_schema":  # OpenAI's wrapping
-            given = given.get("json_schema", {}).get("schema", given)
+            given = given.get("json_schema", given).get("schema", given)
         try:
             given = convert_to_json_schema(given) if is_typeddict(given) else given
             self._type = None if isinstance(given, dict) else TypeAdapter(given)

@@ -45,8 +45,8 @@ async def executor(run: Run) -> Update:
     items = (item for job in scheduler.jobs.values() for item in job.items)
     stop = next((item.error for item in items if item.failure == "budget"), None)
 
-    if stop and run.services.last_words:
-        return update | run.goto("critic", stop=stop, passes=passes, answer=run.services.last_words)
+    if ended := run.services.stop:
+        return update | run.goto("critic", stop=str(ended), passes=passes, answer=ended.answer)
     unfinished = run.is_steered or any(
         step["status"] == "pending" or steps.needs_remedy(step) for step in states
     )

@@ -4,8 +4,10 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from langchain_core.tools import BaseTool
+from langgraph.prebuilt import ToolRuntime
 
 from planloom.adapter.tool import Tool
 from planloom.hints import read_only
@@ -41,9 +43,10 @@ def best_for(text: str, tools: Iterable[Tool]) -> list[Tool]:
 
 
 def lookup_tool(tools: Mapping[str, Tool]) -> BaseTool:
-    def describe_tools(*names_or_words: str) -> str:
+    def describe_tools(*names_or_words: str, runtime: ToolRuntime[Any, Any]) -> str:
         """The signatures of the tools with these names, or of those that best match these words."""
-        known = {tool.python_name: tool for tool in tools.values() if tool.name != LOOKUP}
+        offered = {each.name for each in runtime.tools} - {LOOKUP}
+        known = {tool.python_name: tool for tool in tools.values() if tool.name in offered}
         found = [
             tool
             for each in names_or_words

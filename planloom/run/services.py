@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeVar
 from langchain_core.tools import BaseTool
 
 from planloom.adapter.tool import Tool
+from planloom.faults import StopError
 from planloom.llm.client import Role, too_small
 from planloom.run.agent import Agent
 from planloom.run.budget import Meter
@@ -70,8 +71,9 @@ class Services:
         self.shared, self.hooks = SharedState(agent.channels), asyncio.Lock()
         self.prepared_calls: set[str] = set()
         """The scopes whose next model call has had its `before_model` hooks."""
-        self.last_words: str | None = None
-        """What middleware said when it ended the run at a tool call."""
+        self.limited_requests = asyncio.Lock()
+        self.stop: StopError | None = None
+        """Middleware has ended the run, which holds for sub-goals and their parents alike."""
         self.shown_calls: Counter[tuple[str, str]] = Counter()
         self.unrecorded_calls: dict[str, tuple[str, CallRecord]] = {}
         """By call id: those that were refused or are in doubt, until they become messages."""

@@ -131,7 +131,7 @@ def test_a_summary_in_the_middle_of_a_turn_keeps_the_goal_and_the_results():
 
 def test_context_editing_leaves_the_newest_results():
     graph, model = agent(Shop().tools[:2], LOOK, "10.", middleware=[ContextEditingMiddleware()])
-    assert (answer(graph.invoke(say())), '"total"' in model.prompts[1]) == ("10.", True)
+    assert (answer(graph.invoke(say())), "total" in model.prompts[1]) == ("10.", True)
 
 
 def test_a_todo_list_can_be_written_again_and_again():

@@ -63,7 +63,7 @@ def test_a_wrapper_can_cache_plans_and_answers():
 def test_a_hidden_tool_is_neither_listed_nor_called():
     shop, replies = Shop(), (python('refund("a", 1)'), python('unmet("no refunds")'), "Sorry.")
     graph, model = agent(shop.tools, *replies, middleware=[hiding("refund")])
-    assert (status(graph.invoke(say())), shop.refunds) == ("failed", [])
+    assert (status(graph.invoke(say())), shop.refunds) == ("partial", [])
     assert "Refund an order" not in model.prompts[0]
 
 

@@ -9,6 +9,7 @@ from langchain.agents.middleware import (
     AgentMiddleware,
     ExtendedModelResponse,
     ToolSearchMiddleware,
+    after_agent,
     after_model,
     before_model,
     wrap_model_call,
@@ -93,9 +94,13 @@ def test_a_jump_to_the_model_gets_another_answer(hook):
         rude = not last.tool_calls and "please" not in last.text
         return {"messages": [HumanMessage("Be polite.")], "jump_to": "model"} if rude else None
 
+    decorator = {"after_model": after_model, "after_agent": after_agent}[hook]
     replies = (LOOK, "Pay 10.", "Pay 10, please.")
     graph, model = agent(
-        Shop().tools[:2], *replies, goal_check=[OK], middleware=[middleware(**{hook: insist})]
+        Shop().tools[:2],
+        *replies,
+        goal_check=[OK],
+        middleware=[decorator(insist, can_jump_to=["model"])],
     )
     state = graph.invoke(say())
     assert (answer(state), status(state)) == ("Pay 10, please.", "done")

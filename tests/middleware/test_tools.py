@@ -5,7 +5,7 @@ from typing import Annotated, NotRequired
 
 import pytest
 from langchain.agents import AgentState
-from langchain.agents.middleware import ToolCallLimitMiddleware
+from langchain.agents.middleware import PIIMiddleware, ToolCallLimitMiddleware
 from langchain.agents.middleware.types import OmitFromInput, PrivateStateAttr
 from langchain.tools import ToolRuntime, tool
 from langchain_core.caches import InMemoryCache
@@ -200,3 +200,14 @@ def test_a_steps_status_changes_in_values_while_the_run_goes_on():
     stream = graph.stream({"plan": 'a = mail("a")\nb = mail("b")'}, stream_mode="values")
     seen = [[step["status"] for step in each.get("plan", {}).get("steps", ())] for each in stream]
     assert ["done", "running"] in seen
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+def test_calls_are_in_the_tools_stream_unless_their_results_are_redacted(hidden):
+    hooks = [PIIMiddleware("email", apply_to_tool_results=hidden)]
+    stream = agent(Shop().tools, middleware=hooks)[0].stream(
+        {"plan": 'mail("a")'}, stream_mode="tools"
+    )
+    assert [each["event"] for each in stream] == (
+        [] if hidden else ["tool-started", "tool-finished"]
+    )
