@@ -13,6 +13,7 @@ from langchain_core.messages import ToolMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config, patch_config, var_child_runnable_config
 from langchain_core.tools import InjectedToolCallId, ToolException
+from langgraph.constants import TAG_NOSTREAM
 from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
 from langgraph.types import Command
 
@@ -49,11 +50,14 @@ async def invoke(
         config.get("callbacks"),
         original.callbacks,
         original.verbose,
-        config.get("tags"),
+        # What runs inside the tool stays out of the streams, but the call is in `tools`.
+        [tag for tag in config.get("tags", ()) if tag != TAG_NOSTREAM],
         original.tags,
         config.get("metadata"),
         {key: value for key, value in (original.metadata or {}).items() if key != "ask"},
     )
+    # The call is in the `tools` stream. Models inside it still get the tag, from the config.
+    manager.remove_tags([TAG_NOSTREAM])
     watched = bool(manager.handlers)
     shown = {name: each for name, each in args.items() if name not in tool.signature.hidden}
     span = await manager.on_tool_start(

@@ -1,12 +1,14 @@
 """LangChain middleware as the runtime sees it: hooks in their order, whether sync or async."""
 
 import asyncio
+import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import BaseTool
+from langgraph.prebuilt import ToolCallTransformer
 
 from planloom.concurrency import in_thread
 from planloom.errors import UsageError
@@ -19,10 +21,6 @@ Handler = Callable[[Any], Awaitable[Any]]
 _OWN_PACKAGES = ("langchain.agents.middleware.", "deepagents.")
 _READS = {"ls", "read_file", "glob", "grep", "glob_search", "grep_search"}
 _EDITS = {"write_todos", "write_file", "edit_file"}
-_UNSUPPORTED = {
-    "ProviderToolSearchMiddleware": "pass all the tools, and the planner looks up those it needs",
-    "ToolSearchMiddleware": "pass all the tools, and the planner looks up those it needs",
-}
 
 
 def _overrides(middleware: Any, name: str) -> bool:
@@ -55,6 +53,7 @@ class Middleware:
             for name in (*Hook.__args__, *Wrapper.__args__)  # type: ignore[attr-defined]
         }
         self.is_active = any(self._by_hook.values())
+        self.model_limits = [m for m in self.all if is_kind(m, "ModelCallLimitMiddleware")]
         self.pii = [each for each in self.all if is_kind(each, "PIIMiddleware")]
 
     def having(self, name: Hook | Wrapper) -> list[Any]:
@@ -64,11 +63,33 @@ class Middleware:
     @property
     def call_reviewers(self) -> list[Any]:
         """Those whose `after_model` is shown each tool call. It is no model call to count."""
-        return [m for m in self.having("after_model") if not is_kind(m, "ModelCallLimitMiddleware")]
+        return [each for each in self.having("after_model") if each not in self.model_limits]
+
+    def tool_wrappers(self, tool: str) -> list[Any]:
+        """deepagents' would put a notice in the place of a large result, which code can read."""
+        return [
+            each
+            for each in self.having("wrap_tool_call")
+            if not is_kind(each, "FilesystemMiddleware") or any(t.name == tool for t in each.tools)
+        ]
 
     @property
     def tools(self) -> list[BaseTool]:
         return [_with_hints(m, as_tool(t)) for m in self.all for t in getattr(m, "tools", ())]
+
+    @property
+    def transformers(self) -> list[Any]:
+        """For event streams, in which `PIIMiddleware` redacts by itself."""
+        found: list[Any] = [ToolCallTransformer]
+        for each in self.all:
+            found += (t for t in getattr(each, "transformers", ()) if t not in found)
+        return found
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Defaults that keep our own retries from multiplying those of middleware."""
+        retries = any(is_kind(each, "ModelRetryMiddleware") for each in self.all)
+        return {"model_retries": 0} if retries else {}
 
     def interrupt_on(self, tools: Iterable[str]) -> dict[str, Mapping[str, Any]]:
         return {
@@ -98,12 +119,14 @@ class Middleware:
 def _require_supported(middleware: Any) -> None:
     if not is_kind(middleware, "AgentMiddleware"):
         raise UsageError(f"{middleware!r} is no middleware: pass an AgentMiddleware instance.")
-    for name, instead in _UNSUPPORTED.items():
-        if is_kind(middleware, name):
-            raise UsageError(f"{name} needs native tool calling, which plans replace: {instead}.")
+    loading = middleware.loading if is_kind(middleware, "ToolSearchMiddleware") else None
+    if loading in ("native", "dispatch") or is_kind(middleware, "ProviderToolSearchMiddleware"):
+        raise UsageError(
+            f"{middleware.name} is set to need native tool calling, which plans replace: use "
+            'ToolSearchMiddleware(loading="bind"), or pass all the tools.'
+        )
     for hook in ("before_agent", "before_model", "after_agent"):
-        methods = (getattr(type(middleware), each) for each in (hook, f"a{hook}"))
-        if any("tools" in getattr(method, "__can_jump_to__", ()) for method in methods):
+        if declares_jump(middleware, hook, "tools"):
             raise UsageError(
                 f"{middleware.name}.{hook} may jump to the tools, which only a plan can call: "
                 "give a plan instead."
@@ -114,7 +137,7 @@ def _with_hints(middleware: Any, tool: BaseTool) -> BaseTool:
     """The tools of LangChain's and deepagents' own middleware declare nothing of themselves."""
     if not type(middleware).__module__.startswith(_OWN_PACKAGES):
         return tool
-    if tool.name in _READS:
+    if tool.name in _READS or is_kind(middleware, "ToolSearchMiddleware"):
         return read_only(tool, document=True)
     if tool.name in _EDITS:
         return declare(tool, rerun=True, errors_are_refusals=True)
@@ -126,10 +149,19 @@ def _description(prefix: str, call: Mapping[str, Any], *_: Any) -> str:
     return f"{prefix}\n\nTool: {call['name']}\nArgs: {call['args']}"
 
 
-async def call_hook(middleware: Any, name: Hook, state: Any, runtime: Any) -> Any:
-    if _overrides(middleware, f"a{name}"):
-        return await getattr(middleware, f"a{name}")(state, runtime)
-    return await in_thread(partial(getattr(middleware, name), state, runtime))
+def declares_jump(middleware: Any, hook: str, target: str) -> bool:
+    methods = (getattr(type(middleware), each) for each in (hook, f"a{hook}"))
+    return any(target in getattr(method, "__can_jump_to__", ()) for method in methods)
+
+
+async def call_hook(middleware: Any, name: Hook, state: Any, runtime: Any, config: Any) -> Any:
+    is_async = _overrides(middleware, f"a{name}")
+    hook = getattr(middleware, f"a{name}" if is_async else name)
+    # A hook is a node in `create_agent`, so it may ask for what a node can.
+    extras = {"config": config, "store": runtime.store, "writer": runtime.stream_writer}
+    wanted = inspect.signature(hook).parameters
+    work = partial(hook, state, runtime, **{k: v for k, v in extras.items() if k in wanted})
+    return await (work() if is_async else in_thread(work))
 
 
 async def call_wrapper(middleware: Any, name: Wrapper, handler: Handler, request: Any) -> Any:

@@ -1,5 +1,6 @@
 """Middleware's layer of `call_model`: `before_model`, `wrap_model_call` and `after_model`."""
 
+import contextlib
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from planloom.calls.model_wrappers import offered_tools, through_wrappers
 from planloom.calls.pii import without_pii
 from planloom.errors import ModelError, UsageError
 from planloom.llm.client import Listener, PromptTooLongError, Role
-from planloom.llm.prompting import Instructions
+from planloom.llm.prompting import Instructions, without_example
 from planloom.llm.replies import Reply
 from planloom.plan.replies import is_plan
 from planloom.run.context import Run
@@ -44,9 +45,22 @@ class WrappedRequest:
 
     async def reply(self, messages: Sequence[BaseMessage], hooks_ran: bool) -> Reply:
         """With `hooks_ran`, the caller has already run `before_model` for this request."""
-        run, messages = self.run, without_pii(self.run, messages)
+        services, limits = self.run.services, self.run.agent.middleware.model_limits
+        # A limit counts a request once it is answered, so under one they cannot overlap.
+        async with services.limited_requests if limits else contextlib.nullcontext():
+            if services.stop:
+                raise services.stop
+            await run_before(self.run, "before_model", limits if hooks_ran else None)
+            try:
+                return await self._until_accepted(without_pii(self.run, messages))
+            except MiddlewareStop as stop:
+                services.stop = stop
+                raise
+
+    async def _until_accepted(self, messages: list[BaseMessage]) -> Reply:
+        run = self.run
         for number in range(_MOST_JUMPS):
-            if number or not hooks_ran:
+            if number:
                 await run_before(run, "before_model")
             key = f"{self.name}/{number}"
             if held := run.journal.hook_note(key):
@@ -135,7 +149,7 @@ class WrappedRequest:
             self._failure = failure
             raise getattr(failure, "original", None) or failure from None
         self._last, self._failure, message = reply, None, reply["message"]
-        if system.plans and not message.tool_calls and is_plan(reply["text"]):
+        if system.plans and not message.tool_calls and is_plan(without_example(reply["text"])):
             call = {"name": PLAN_CALL, "args": {"text": reply["text"]}, "id": str(uuid.uuid4())}
             return message.model_copy(update={"content": "", "tool_calls": [call]})
         return message

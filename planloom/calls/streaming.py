@@ -6,6 +6,7 @@ only chat models, so to them, and to no tracer, a message is told as a model's r
 
 import contextlib
 import uuid
+from collections.abc import AsyncGenerator
 from typing import Any
 
 from langchain_core.language_models._compat_bridge import message_to_events
@@ -14,6 +15,7 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResul
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tracers._streaming import _V2StreamingCallbackHandler
 from langchain_core.tracers.event_stream import _AstreamEventsCallbackHandler
+from langgraph.constants import TAG_NOSTREAM
 
 from planloom.compat import stream_message, streams_messages
 
@@ -101,6 +103,14 @@ class TextStream:
             run.event(_block("finish", content={"type": "text", "text": text}))
             run.event({"event": "message-finish"})
             run.end(AIMessage(text, id=self.id))
+
+
+async def without_raw_replies(events: AsyncGenerator[Any, None]) -> AsyncGenerator[Any, None]:
+    """`astream_events` without the pieces of plans and verdicts, which a page would show."""
+    async with contextlib.aclosing(events):
+        async for event in events:
+            if not (event["event"] == "on_chat_model_stream" and TAG_NOSTREAM in event["tags"]):
+                yield event
 
 
 def _block(stage: str, **fields: Any) -> dict[str, Any]:

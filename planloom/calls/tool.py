@@ -11,7 +11,6 @@
 
 import asyncio
 import random
-import uuid
 from typing import Any
 
 from planloom.calls import transcript
@@ -20,7 +19,8 @@ from planloom.calls.slots import slot
 from planloom.effects.approvals import decision_on_doubt, doubt_closed_by, require_approval
 from planloom.effects.calls import Call, CallSite
 from planloom.effects.interrupts import ask_about_interrupts, raise_unanswered
-from planloom.faults import StepError
+from planloom.faults import StepError, StopError
+from planloom.llm.prompting import sections
 from planloom.plan.values import opaque_in, shorten_args
 from planloom.run.context import Run
 from planloom.run.ledger import Intent, Repeat
@@ -53,6 +53,7 @@ def _validated(run: Run, site: CallSite, name: str, args: dict[str, Any]) -> Cal
         raise StepError("arguments", f"this {opaque.type} is not data, so it cannot be passed on")
     args = tool.fit(args, run.journal.json_text)
     if errors := tool.argument_errors(args):
+        transcript.announce_unrecorded(run, site, name, args, errors[0])
         raise StepError("arguments", errors[0])
     return Call.of(site, tool, args)
 
@@ -71,6 +72,7 @@ def _is_hopeless(run: Run, call: Call) -> bool:
 async def _make(run: Run, call: Call, decision: Decision | None) -> None:
     if decision and decision.type == "respond":
         record = CallRecord(value=decision.result, by_user=True)
+        record.call_id = _idempotency_key(run, call, None)
         await _record(run, call, record, doubt_closed_by(run, call))
         return
     write = _write_for(run, call) if call.tool.writes else None
@@ -80,7 +82,14 @@ async def _make(run: Run, call: Call, decision: Decision | None) -> None:
     if not (write and write.status == "in_doubt"):  # an approved call is not asked about again
         if _is_hopeless(run, call):
             raise StepError("refused", "the same call has already failed twice")
-        await require_approval(run, call, decision)
+        try:
+            await require_approval(run, call, decision)
+        except StepError as error:
+            if error.code == "rejected":
+                transcript.announce_unrecorded(
+                    run, call.site, call.tool.name, call.args, str(error)
+                )
+            raise
     if call.site.behind_waiting:
         raise StepError("blocked", "an earlier item has not gone through")
     await _with_retries(run, call, write)
@@ -113,7 +122,9 @@ async def _is_settled(run: Run, call: Call, write: Write) -> bool:
         decision = decision_on_doubt(run, call, write)
         if decision.type == "respond":
             write.status, write.result, write.error = "made", call.key, ""
-            await _record(run, call, CallRecord(value=decision.result, by_user=True), write)
+            record = CallRecord(value=decision.result, by_user=True)
+            record.call_id = _idempotency_key(run, call, write)
+            await _record(run, call, record, write)
             return True
         if decision.type == "reject":
             write.status = "skipped"
@@ -135,6 +146,8 @@ async def _with_retries(run: Run, call: Call, write: Write | None) -> None:
     while True:
         async with pacer.turn(), tool.limit, slot(run):
             if not tries:
+                if run.services.stop:
+                    raise run.services.stop
                 if write and not tool.safe and pacer.too_many_doubts:
                     raise StepError("blocked", f"the last calls to {tool.name} are all in doubt")
                 run.budget.require("tool_calls")
@@ -162,8 +175,9 @@ async def _with_retries(run: Run, call: Call, write: Write | None) -> None:
 
 
 def _idempotency_key(run: Run, call: Call, write: Write | None) -> str:
-    key = f"{write.turn or run.journal.turn}{write.key}" if write else run.journal.turn + call.key
-    return str(uuid.uuid5(uuid.NAMESPACE_OID, key))
+    if write:
+        return transcript.call_id_of(run, write.key, write.turn)
+    return transcript.call_id_of(run, call.key)
 
 
 async def _attempt(
@@ -207,14 +221,22 @@ async def _finish(
         run.ledger.note(write)
     if tried.interrupts:
         await ask_about_interrupts(run, call, tried.interrupts)
-    if write and write.status == "in_doubt" and not write.safe:
+    in_doubt = write and write.status == "in_doubt" and not write.safe
+    if record.call_id and (in_doubt or tried.ends_run):
+        doubt = "The call may or may not have taken effect." if in_doubt else None
+        text = sections(None if record.internal else record.error, doubt)
+        transcript.announce_unrecorded(
+            run, call.site, call.tool.name, call.args, text, record.call_id
+        )
+    if write and in_doubt:
         await run.journal.flush()
         decision_on_doubt(run, call, write)
     if not tried.ends_run or record.failure == "check":
         await _record(run, call, record, write)
         transcript.announce_result(run, record)
     if tried.ends_run:
-        run.services.last_words = getattr(tried.ends_run, "answer", None)
+        if isinstance(tried.ends_run, StopError):
+            run.services.stop = tried.ends_run
         raise tried.ends_run
 
 

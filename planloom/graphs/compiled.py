@@ -12,6 +12,7 @@ from langgraph.types import Command, GraphOutput
 from pydantic import TypeAdapter
 
 from planloom import compat
+from planloom.calls.streaming import without_raw_replies
 from planloom.concurrency import iterate, wait_for
 from planloom.errors import UsageError
 from planloom.graphs import contexts
@@ -100,6 +101,10 @@ class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
         ) as run:
             async for chunk in live.chunks(run) if live else run:
                 yield chunk
+
+    def astream_events(self, *args: Any, **options: Any) -> Any:
+        events: Any = super().astream_events(*args, **options)
+        return events if options.get("version") == "v3" else without_raw_replies(events)
 
     async def _run(
         self, input: Any, config: RunnableConfig | None, options: dict[str, Any]
