@@ -2,12 +2,8 @@
 
 import uuid
 from collections import Counter
-<<<<<<< HEAD
 from collections.abc import Iterator, Mapping
-=======
-from collections.abc import Iterator
 from typing import Any
->>>>>>> mid
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
@@ -134,16 +130,10 @@ def new_messages(run: Run, steps: list[StepState]) -> Iterator[BaseMessage]:
         calls += (
             p for p in journal.calls() if p[1].subgoals and _top_step(p[0], p[1].subgoals) in keys
         )
-<<<<<<< HEAD
-    known = {each.id: each for each in run.state.get("messages", ())}
-=======
     recorded, unrecorded = {record.call_id for _, record in calls}, run.services.unrecorded_calls
     calls += (pair for call_id, pair in unrecorded.items() if call_id not in recorded)
     unrecorded.clear()
-    thread = run.state.get("messages", ())
-    failed_before = {m.id for m in thread if getattr(m, "status", "") == "error"}
-    known = {each.id for each in thread}
->>>>>>> mid
+    known = {each.id: each for each in run.state.get("messages", ())}
     shown: Counter[tuple[str, str]] = Counter()
     rest: Counter[tuple[str, str, bool]] = Counter()
     made = (pair for pair in calls if pair[1].tries or pair[1].call_id)
@@ -152,19 +142,11 @@ def new_messages(run: Run, steps: list[StepState]) -> Iterator[BaseMessage]:
         shown[group] += bool(record.call_id)
         if not record.call_id or shown[group] > SHOWN_CALLS:
             rest[*group, bool(record.failure)] += 1
-<<<<<<< HEAD
         else:
             yield from _unless_known(run, known, _result(record), record.args)
     for write in run.ledger:
         if write.tries and not (write.safe or write.carried) and (result := _doubt(run, write)):
             yield from _unless_known(run, known, result, write.args)
-=======
-        elif (result_id := f"{CALL_MESSAGE}{record.call_id}-result") not in known:
-            yield _request(run, record.call_id, record.tool, record.args)
-            yield _result(record)
-        elif result_id in failed_before and not record.failure:  # a doubt has been settled
-            yield _result(record)
->>>>>>> mid
     for step, tool in dict.fromkeys(each[:2] for each in rest):
         worked, failed = rest[step, tool, False], rest[step, tool, True]
         call_id = f"more-{fingerprint(run.turn['id'], step, tool)}"

@@ -108,11 +108,7 @@ def create_plan_agent(
         with_async(checkpointer) if checkpointer else checkpointer,
         store=store,
         name=name or "planloom",
-<<<<<<< ours
-        transformers=hooks.transformers,
-=======
-        transformers=[ToolCallTransformer],
->>>>>>> theirs
+        transformers=[ToolCallTransformer, *hooks.transformers],
     )
     if name:  # front ends tell the agents of a stream apart by this
         compiled = compiled.with_config(metadata={"lc_agent_name": name})
