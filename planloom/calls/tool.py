@@ -20,7 +20,6 @@ from planloom.effects.approvals import decision_on_doubt, doubt_closed_by, requi
 from planloom.effects.calls import Call, CallSite
 from planloom.effects.interrupts import ask_about_interrupts, raise_unanswered
 from planloom.faults import StepError, StopError
-from planloom.llm.prompting import sections
 from planloom.plan.values import opaque_in, shorten_args
 from planloom.run.context import Run
 from planloom.run.ledger import Intent, Repeat
@@ -222,9 +221,8 @@ async def _finish(
     if tried.interrupts:
         await ask_about_interrupts(run, call, tried.interrupts)
     in_doubt = write and write.status == "in_doubt" and not write.safe
-    if record.call_id and (in_doubt or tried.ends_run):
-        doubt = "The call may or may not have taken effect." if in_doubt else None
-        text = sections(None if record.internal else record.error, doubt)
+    if record.call_id and tried.ends_run and not in_doubt:
+        text = "The call failed." if record.internal else record.error
         transcript.announce_unrecorded(
             run, call.site, call.tool.name, call.args, text, record.call_id
         )

@@ -62,7 +62,7 @@ def state_for(run: Run, call: Call, call_id: str) -> dict[str, Any]:
 def announce_unrecorded(
     run: Run, site: CallSite, tool: str, args: dict[str, Any], text: str, call_id: str = ""
 ) -> None:
-    """Show a call that has no record, since it was refused or is in doubt.
+    """Show a call that has no record, since it was refused or ended the run.
 
     With a `call_id`, its start has been announced.
     """
