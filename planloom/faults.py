@@ -3,7 +3,8 @@
 from typing import Literal
 
 FaultCode = Literal[
-    "error",  # the tool refused, or the sub-goal was not met
+    "error",  # the tool refused, or a sub-goal that only reads was not met
+    "unmet",  # a sub-goal that may write was not met
     "outage",  # retries did not cure it
     "arguments",
     "reference",  # an expression or statement raised
@@ -19,7 +20,7 @@ FaultCode = Literal[
 DECLINED = ("rejected", "dropped")
 """A person decided against the step."""
 FAILURES = (
-    *("error", "outage", "arguments", "reference"),
+    *("error", "unmet", "outage", "arguments", "reference"),
     *("check", "broken_check", "refused", "repeat"),
 )
 """The step itself is at fault, so a repair or a new plan may help."""

@@ -142,6 +142,15 @@ class Arguments:
             for name, each in args.items()
         }
 
+    def as_received(self, args: dict[str, Any]) -> dict[str, Any]:
+        """As `normalised`, and inside nested models too: what a guard must judge."""
+        if (model := self._signature.shown_model) and issubclass(model, BaseModel):
+            with contextlib.suppress(Exception):  # `errors` reports it
+                dumped = _validate(model, args).model_dump(exclude_unset=True)
+                names = self._signature.field_names
+                return args | {names.get(name, name): each for name, each in dumped.items()}
+        return args
+
     def parse(self, args: dict[str, Any], injected: dict[str, Any]) -> dict[str, Any]:
         """The function's own arguments, through the tool's validators and with its defaults."""
         if (model := self._signature.model) is None:

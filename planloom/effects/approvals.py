@@ -62,11 +62,12 @@ async def require_approval(run: Run, call: Call, decision: Decision | None) -> N
 async def _description(run: Run, call: Call) -> str | None:
     tool, review, root = call.tool, call.tool.review, run.root
     try:
-        if tool.ask and (text := await in_thread(partial(tool.ask, plain(call.args), _Seen(root)))):
+        args = plain(tool.arguments.as_received(call.args))
+        if tool.ask and (text := await in_thread(partial(tool.ask, args, _Seen(root)))):
             return text
         if not review:
             return None
-        asked = ToolCall(name=tool.name, args=plain(call.args), id=call.key)
+        asked = ToolCall(name=tool.name, args=args, id=call.key)
         runtime = tool_runtime(run, call.key, run.quiet_config)
         request = ToolCallRequest(asked, tool.original, runtime.state, runtime)
         if "when" in review and not review["when"](request):

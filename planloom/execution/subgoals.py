@@ -8,7 +8,7 @@ from langchain_core.runnables.config import patch_config
 from planloom.compat import detached
 from planloom.effects.calls import CallSite
 from planloom.execution.thinking import marked, wants_json
-from planloom.faults import StepError
+from planloom.faults import FaultCode, StepError
 from planloom.llm.prompting import sections
 from planloom.llm.structured import Format
 from planloom.plan.templates import write
@@ -63,7 +63,10 @@ async def run_subgoal(run: Run, site: CallSite, assignment: Assignment) -> Any:
     assert outcome
     if outcome["status"] != "done":
         steps = state["plan"]["steps"]
-        code: Any = "rejected" if any(s.get("failure") == "rejected" for s in steps) else "error"
+        # A plan that caught it could hide undone writes, or make the finished ones again.
+        code: FaultCode = "unmet" if any(tool.writes for tool in tools.values()) else "error"
+        if any(step.get("failure") == "rejected" for step in steps):
+            code = "rejected"
         unmet = "; ".join(outcome["unmet"])
         said = f"its sub-goal was not met ({unmet}). It said: {state['turn']['answer']}"
         raise StepError(code, preview(said, 2000), internal=any(s.get("internal") for s in steps))

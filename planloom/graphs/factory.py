@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
 
 from langchain_core.messages import SystemMessage
-from langgraph.prebuilt import ToolCallTransformer
 from langgraph.store.base import BaseStore
 
 from planloom import settings as settings_
@@ -108,7 +107,7 @@ def create_plan_agent(
         with_async(checkpointer) if checkpointer else checkpointer,
         store=store,
         name=name or "planloom",
-        transformers=[ToolCallTransformer, *hooks.transformers],
+        transformers=hooks.transformers,
     )
     if name:  # front ends tell the agents of a stream apart by this
         compiled = compiled.with_config(metadata={"lc_agent_name": name})

@@ -56,8 +56,8 @@ async def _question(run: Run, question: str) -> Update:
             (decision,) = read_reply(value, 1).decisions or []
             if decision.type == "reject":
                 return _words(run, None)
-            value = decision.result or decision.args or "yes"
-        if not (text := as_text(value)).strip():
+            value = {"approve": "yes", "edit": decision.args}.get(decision.type, decision.result)
+        if value is None or not (text := as_text(value)).strip():
             raise UnclearError("it is empty")
         return _words(run, text, f"\n\nThe user was asked: {question}")
 

@@ -42,7 +42,7 @@ async def choose(run: Run, state: StepState) -> Remedy | None:
     """The cheapest recovery that may help, or None if only a new plan can."""
     step, failure, tried = Step.read(state), state["failure"], state.get("remedies", 0)
     writes, has_critic = may_write(step, run.scope.tools), run.agent.models.has("critic")
-    if failure in ("outage", "refused", "repeat") or (step.agent and failure == "error"):
+    if failure in ("outage", "refused", "repeat", "unmet") or (step.agent and failure == "error"):
         return None
     if step.code and (failure == "check" or (failure == "error" and run.can_replan)):
         return None

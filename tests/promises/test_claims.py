@@ -1,6 +1,8 @@
 """What is said of a run's writes, and what a later request is told of them."""
 
 import pytest
+from langgraph.types import Command
+from pydantic import BaseModel
 
 from planloom import Checks, PlanError, UsageError, create_plan_agent
 from planloom.testing import ScriptedModel
@@ -76,3 +78,46 @@ def test_an_answer_by_code_shows_no_secret():
 def test_too_much_sleep_is_named_as_the_cause():
     plan = "import time\nfor _ in range(3):\n  time.sleep(0.45)"
     assert "sleep" in create_plan_agent().invoke({"plan": plan})["outcome"]["reason"]
+
+
+GIVES_UP = code("unmet('it was refused')", "answer('Not paid.')")
+
+
+def test_a_plan_cannot_catch_a_sub_goal_that_left_a_write_undone():
+    plan = code("try: agent('Pay a', ['pay'])", "except Exception: pass", "answer('Paid.')")
+    graph, _ = agent([Bank(a=[DECLINED]).pay], plan, pay_each("a"), GIVES_UP, GIVES_UP)
+    assert turn(graph) != "done"
+
+
+def test_a_loop_cannot_start_a_half_done_sub_goal_again():
+    bank, both = Bank(b=[DECLINED]), pay_each("a", "b")
+    loop = (
+        "for _ in range(2):\n  try:\n    agent('Pay', ['pay'])\n    break\n  except Exception: pass"
+    )
+    graph, _ = agent([bank.pay], code(loop, "answer('Paid.')"), both, GIVES_UP, both)
+    turn(graph)
+    assert bank.paid == ["a", "b"]
+
+
+class Options(BaseModel):
+    dry_run: bool
+
+
+def test_a_guard_sees_arguments_as_the_tool_gets_them():
+    def purge(dry_run: bool, options: Options):
+        """Empty the table."""
+
+    seen = []
+    rule = {"allowed_decisions": ["approve"], "when": lambda r: seen.append(r.tool_call["args"])}
+    graph = create_plan_agent(tools=[purge], interrupt_on={"purge": rule})
+    graph.invoke({"plan": "purge('false', {'dry_run': 'false'})"})
+    assert seen == [{"dry_run": False, "options": {"dry_run": False}}]
+
+
+@pytest.mark.parametrize(("result", "text"), [(False, "false"), (0, "0")])
+def test_a_falsy_answer_to_a_question_is_no_yes(result, text):
+    graph, _ = agent([Bank().pay], code("ask('Pay everyone?')"))
+    graph.invoke(say("Pay."), THREAD)
+    reply = {"decisions": [{"type": "respond", "result": result}]}
+    messages = graph.invoke(Command(resume=reply), THREAD)["messages"]
+    assert [each.text.lower() for each in messages if each.type == "human"] == ["pay.", text]
