@@ -1,5 +1,7 @@
 """AutomationBench's business workflows, from a folder whose `env.py` gives `tasks()` and `Env`."""
 
+import gzip
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,6 +23,10 @@ class Workflows:
             )
         self._env = tasks.load_module(path / "env.py", "--workflows")
         self._tasks: list[tasks.Task] = self._env.tasks()
+        rows = json.loads(gzip.decompress(self._env.DATA.read_bytes()))["tasks"]
+        self._now = {
+            id: row["initial_state"].get("meta", {}).get("current_time") for id, row in rows.items()
+        }
 
     def piles(self) -> list[list[Goal]]:
         """The goals of each domain."""
@@ -38,7 +44,9 @@ class Workflows:
 
             return [tasks.tool_from(spec, tasks.caller(env)) for spec in task["tools"]], score
 
-        return Goal(task["id"], "workflows", task["goal"], start, system=task["system"])
+        # A world with a clock of its own is months behind the machine's, which Planloom is told.
+        today = f"Today is {now[:10]}. " if (now := self._now[task["id"]]) else ""
+        return Goal(task["id"], "workflows", today + task["goal"], start, system=task["system"])
 
     def reads_elsewhere(self, tool: str, goal_id: str) -> Iterator[dict[str, Any]]:
         """Calls of a tool that reads and needs no argument, made in the worlds of other tasks."""

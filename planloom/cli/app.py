@@ -45,7 +45,9 @@ for _command in (
     workers.worker,
     workers.submit,
 ):
-    app.command()(_reporting(_command))
+    # An answer may hold a command's own options: `resume last always python -m pytest`.
+    _settings = {"ignore_unknown_options": _command is running.resume}
+    app.command(context_settings=_settings)(_reporting(_command))
 
 _lessons = typer.Typer()
 _lessons.callback(invoke_without_command=True)(_reporting(history.lessons))

@@ -67,6 +67,8 @@ async def call_built_in(
     text, returns = next(iter(given.values())), given.get("returns")
     if not isinstance(text, str):
         raise TypeError("its first argument must be text")
+    if isinstance(returns, list | tuple) and returns:  # choices that were not written out
+        returns = {"enum": list(returns)}
     if returns is not None and schema_error(returns):
         raise TypeError("`returns` must be a type such as list[str], or a JSON Schema")
     same = fingerprint(name, given)
