@@ -45,9 +45,7 @@ for _command in (
     workers.worker,
     workers.submit,
 ):
-    # An answer may hold a command's own options: `resume last always python -m pytest`.
-    _settings = {"ignore_unknown_options": _command is running.resume}
-    app.command(context_settings=_settings)(_reporting(_command))
+    app.command()(_reporting(_command))
 
 _lessons = typer.Typer()
 _lessons.callback(invoke_without_command=True)(_reporting(history.lessons))

@@ -67,6 +67,8 @@ class _Index:
             self._read[source].append(_lines_of(record))
             if "://" not in source:
                 self._read.setdefault(source.rpartition("/")[0], [])  # its folder
+        if record.write and isinstance(record.data, dict) and "path" in record.data:
+            self._read.setdefault(_plain(str(record.data["path"])), [])  # the run wrote it
         values: list[Any] = [record.data]
         for value in values:
             if isinstance(value, dict | list | tuple):

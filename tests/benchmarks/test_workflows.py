@@ -1,5 +1,6 @@
 """`benchmarks.evaluate` on a made-up folder that is laid out as the workflows are."""
 
+import gzip
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,9 @@ from benchmarks.evaluation.playback import Playback
 from benchmarks.evaluation.traces import load, load_all, save
 
 ENV = """
-import json, uuid
+import json, pathlib, uuid
+
+DATA = pathlib.Path(__file__).with_name("tasks.json.gz")
 
 def tool(name, read_only):
     parameters = {"type": "object", "properties": {"key": {"type": "string"}}}
@@ -40,6 +43,9 @@ class Env:
 def run(tmp_path, monkeypatch):
     (tmp_path / "automationbench").mkdir()
     (tmp_path / "env.py").write_text(ENV)
+    clock = {"initial_state": {"meta": {"current_time": "2026-02-01T09:00:00Z"}}}
+    rows = {f"{d}.t{n}": clock for d in ("hr", "sales") for n in range(2)}
+    (tmp_path / "tasks.json.gz").write_bytes(gzip.compress(json.dumps({"tasks": rows}).encode()))
     monkeypatch.setenv("AUTOMATIONBENCH_SRC", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     return lambda line: evaluate.main(["--workflows", ".", *line.split()])

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from planloom import Checks, PlanError, UsageError, create_plan_agent
 from planloom.testing import ScriptedModel
+from planloom.tools.files import file_tools
 from tests.core.kit import THREAD, say
 from tests.promises.kit import DECLINED, Bank, agent, code, pay_each, turn
 
@@ -121,3 +122,16 @@ def test_a_falsy_answer_to_a_question_is_no_yes(result, text):
     reply = {"decisions": [{"type": "respond", "result": result}]}
     messages = graph.invoke(Command(resume=reply), THREAD)["messages"]
     assert [each.text.lower() for each in messages if each.type == "human"] == ["pay.", text]
+
+
+def test_a_file_that_the_run_wrote_needs_no_judge_and_may_be_cited(tmp_path):
+    plan, judge = code("write_file('a.txt', 'x')", "answer('See [source: a.txt]')"), ScriptedModel()
+    graph, _ = agent(file_tools(tmp_path), plan, judge=judge, interrupt_on={"write_file": False})
+    assert graph.invoke(say("Write."), THREAD)["messages"][-1].text == "See [source: a.txt]"
+    assert judge.prompts == []
+
+
+def test_the_choices_of_think_may_be_in_a_variable():
+    plan = "topics = ['fruit', 'tool']\nanswer(think('Label', 'apple', returns=topics))"
+    state = create_plan_agent(ScriptedModel('"car"', '"fruit"')).invoke({"plan": plan})
+    assert state["messages"][-1].text == "fruit"

@@ -41,7 +41,11 @@ def test_an_edit_leaves_other_lines_their_own_ends(files, put):
 
 
 def test_a_write_makes_folders_and_goes_through_links(files, root):
-    assert files.write_file(path="out/a.md", content="é") == {"path": "out/a.md", "bytes": 2}
+    assert files.write_file(path="out/a.md", content="é") == {
+        "ok": True,
+        "path": "out/a.md",
+        "bytes": 2,
+    }
     (root / "link").symlink_to("out/a.md")
     files.write_file(path="link", content="new")
     assert (root / "out/a.md").read_text() == "new"

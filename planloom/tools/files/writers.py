@@ -24,6 +24,8 @@ _MAX_SHOWN = 1_000
 
 
 class Written(TypedDict):
+    ok: bool
+    """Always true, which spares a plan that ignores the result a model's check of it."""
     path: str
     bytes: int
 
@@ -132,7 +134,7 @@ def _writer(space: Workspace, function: Callable[..., Prepare], idempotent: bool
             with recorded(space, target, data):
                 replace_file(target, data)
             change.saved()
-        return Written(path=target.name, bytes=len(data))
+        return Written(ok=True, path=target.name, bytes=len(data))
 
     def ask(given: dict[str, Any], seen: Seen) -> str:
         try:  # read as the call will read them, where "false" is false
