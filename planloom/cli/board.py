@@ -148,6 +148,8 @@ class Board:
             row.status = event["status"]
             row.note = event.get("error") or event.get("preview", "")
             row.done, row.total = event.get("done", row.done), event.get("total", row.total)
+            if row.status == "done":  # a statement's last count may be out of date
+                row.done = row.total = event.get("total", 0)
             row.seconds = event.get("seconds", row.seconds)
         return row
 

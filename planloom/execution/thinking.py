@@ -25,6 +25,7 @@ from planloom.storage.turn_journal import Position
 _FENCED = re.compile(r"```\w*\n((?:(?!```).)*)```", re.DOTALL)
 _ONE_WORD = re.compile(r"[\w.:/@+-]{0,40}", re.ASCII)
 _BATCH_ITEMS, _BATCH_TOKENS = 20, 4000
+_LEAST_BATCH_TOKENS = 200
 
 
 @dataclass(frozen=True)
@@ -131,9 +132,13 @@ async def think_each(
         n for n, text in texts.items() if estimate(text) > limit // 4 or media_in(items[n - 1])
     ]
     await gather_all(map(alone, large))
+    most_tokens = min(_BATCH_TOKENS, limit // 2)
+    if not wants_json(returns):  # prose takes long to write, so it is spread over parallel calls
+        share = sum(map(estimate, texts.values())) // run.settings.max_concurrency
+        most_tokens = min(most_tokens, max(share, _LEAST_BATCH_TOKENS))
     for attempt in range(CORRECTIONS + 1):
         missing = {number: text for number, text in texts.items() if number not in results}
-        batches = _batches(missing, _BATCH_ITEMS // 2**attempt, min(_BATCH_TOKENS, limit // 2))
+        batches = _batches(missing, _BATCH_ITEMS // 2**attempt, most_tokens)
         await gather_all(together(batch, attempt) for batch in batches)
     if lost := [number - 1 for number in texts if number not in results]:
         raise StepError("error", f"the model gave no usable result for the items at {lost[:20]}")
