@@ -82,6 +82,14 @@ def stream_message(message: BaseMessage, node: RunnableConfig) -> None:
         context.run(push_message, message, state_key=None)
 
 
+def trace_policy_of(middleware: Any) -> Any:
+    """What a trace may record of its hooks, by its own policy or that of the process."""
+    # Here, since importing LangChain's agents takes a good part of a second.
+    from langchain.agents.middleware._trace_policy import _node_trace_policy
+
+    return _node_trace_policy(middleware.trace_policy)
+
+
 def detached(config: RunnableConfig) -> RunnableConfig:
     """For a graph that runs inside a node and keeps no checkpoints of its own."""
     known = config["configurable"] | {keys.CONFIG_KEY_DURABILITY: "async"}

@@ -7,9 +7,17 @@ from functools import partial
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import (
+    ensure_config,
+    get_async_callback_manager_for_config,
+    patch_config,
+    var_child_runnable_config,
+)
 from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolCallTransformer
 
+from planloom.compat import trace_policy_of
 from planloom.concurrency import in_thread
 from planloom.errors import UsageError
 from planloom.hints import as_tool, declare, read_only
@@ -154,19 +162,43 @@ def declares_jump(middleware: Any, hook: str, target: str) -> bool:
     return any(target in getattr(method, "__can_jump_to__", ()) for method in methods)
 
 
-async def call_hook(middleware: Any, name: Hook, state: Any, runtime: Any, config: Any) -> Any:
-    is_async = _overrides(middleware, f"a{name}")
-    hook = getattr(middleware, f"a{name}" if is_async else name)
+def _async_twin(middleware: Any, name: str, is_sync: bool) -> Any:
+    """Under `invoke` a sync hook goes first, since its store or client may have no async side."""
+    has_twin = _overrides(middleware, f"a{name}") and not (is_sync and _overrides(middleware, name))
+    return getattr(middleware, f"a{name}") if has_twin else None
+
+
+async def call_hook(
+    middleware: Any, name: Hook, is_sync: bool, runtime: Any, state: Any, config: RunnableConfig
+) -> Any:
+    twin = _async_twin(middleware, name, is_sync)
+    hook = twin or getattr(middleware, name)
     # A hook is a node in `create_agent`, so it may ask for what a node can.
     extras = {"config": config, "store": runtime.store, "writer": runtime.stream_writer}
     wanted = inspect.signature(hook).parameters
     work = partial(hook, state, runtime, **{k: v for k, v in extras.items() if k in wanted})
-    return await (work() if is_async else in_thread(work))
+    policy = trace_policy_of(middleware)
+    span = await get_async_callback_manager_for_config(config).on_chain_start(
+        None, policy.process_inputs(state), name=f"{middleware.name}.{name}"
+    )
+    # On top of the config in force, which inside a tool call holds that call's interrupts.
+    token = var_child_runnable_config.set(patch_config(ensure_config(), callbacks=span.get_child()))
+    try:
+        update = await (work() if twin else in_thread(work))
+    except BaseException as error:
+        await span.on_chain_error(error)
+        raise
+    finally:
+        var_child_runnable_config.reset(token)
+    await span.on_chain_end(policy.process_outputs(update))
+    return update
 
 
-async def call_wrapper(middleware: Any, name: Wrapper, handler: Handler, request: Any) -> Any:
-    if _overrides(middleware, f"a{name}"):
-        return await getattr(middleware, f"a{name}")(request, handler)
+async def call_wrapper(
+    middleware: Any, name: Wrapper, is_sync: bool, handler: Handler, request: Any
+) -> Any:
+    if twin := _async_twin(middleware, name, is_sync):
+        return await twin(request, handler)
     loop, tasks = asyncio.get_running_loop(), list[asyncio.Task[Any] | None]()
     over = False
 

@@ -39,7 +39,8 @@ async def run_hooks(
 ) -> Jump | None:
     """Apply each hook's update to the draft, up to the first hook that jumps."""
     for each in run.agent.middleware.having(hook) if only is None else only:
-        update = await call_hook(each, hook, dict(draft.state), run.user_runtime, run.config)
+        state, is_sync = dict(draft.state), run.services.is_sync
+        update = await call_hook(each, hook, is_sync, run.user_runtime, state, run.config)
         draft.apply(changes := changes_in(update))
         target = dict(changes).get("jump_to")
         # LangChain ignores a jump that is not declared, and a hook may count on that to end.

@@ -113,6 +113,8 @@ class WrappedRequest:
             if isinstance(self._failure, ModelError) and error is self._failure.original:
                 raise self._failure from None
             raise
+        if response.structured_response is not None:
+            changes.insert(0, ("structured_response", response.structured_response))
         run.services.shared.commit(changes)
         message = next((m for m in reversed(response.result) if isinstance(m, AIMessage)), None)
         if message is None:

@@ -39,7 +39,8 @@ async def through_wrappers(
             # It chooses by the last user message, which in a later round holds only results.
             inner = partial(_with_messages, inner, request.messages)
             request = request.override(messages=[HumanMessage(run.turn["goal"])])
-        result = await call_wrapper(middleware, "wrap_model_call", inner, request)
+        is_sync = run.services.is_sync
+        result = await call_wrapper(middleware, "wrap_model_call", is_sync, inner, request)
         changes.extend(changes_in(getattr(result, "command", None)))
         result = getattr(result, "model_response", result)
         return ModelResponse([result]) if isinstance(result, AIMessage) else result

@@ -93,7 +93,8 @@ class WrappedCall:
 
     async def _through(self, middleware: Any, inner: Handler, request: Any) -> Any:
         self._innermost = middleware
-        return await call_wrapper(middleware, "wrap_tool_call", inner, request)
+        is_sync = self._run.services.is_sync
+        return await call_wrapper(middleware, "wrap_tool_call", is_sync, inner, request)
 
     @property
     def _may_have_run(self) -> bool:

@@ -65,6 +65,7 @@ class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
     ) -> Result: ...
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        options["is_sync"] = True
         return wait_for(self.ainvoke(input, config, **options), self._threads.loop(config))
 
     @overload  # type: ignore[override]
@@ -88,6 +89,7 @@ class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
         return await super().ainvoke(input, config, only_the_end=True, **options)
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        options["is_sync"] = True
         yield from iterate(self.astream(input, config, **options), self._threads.loop(config))
 
     async def astream(
@@ -136,6 +138,7 @@ class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
             inbox = None if served else merged["configurable"].get("inbox")
             inbox = inbox if isinstance(inbox, SimpleQueue | Queue) else None
             services = Services(self.agent, settings, context, database, thread, served, inbox)
+            services.is_sync = options.pop("is_sync", False)
             own |= {SERVICES: services, BOOKMARK: None, SUBGOAL: None}
             try:
                 turn = _turn_id(merged["configurable"], served)

@@ -89,7 +89,9 @@ def create_plan_agent(
         response_format=Format(response_format) if response_format is not None else None,
         journal=journal,
         middleware=hooks,
-        channels={name: graph.channels[name] for name in schemas.own_keys},
+        channels={
+            name: graph.channels[name] for name in (*schemas.own_keys, "structured_response")
+        },
         accept_plans=accept_plans,
         plans=load_library(plans, adapted),
     )

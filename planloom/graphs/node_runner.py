@@ -65,6 +65,7 @@ def graph_node(function: NodeFunction, subgoal_graph: SubGoalGraph) -> Any:
                 await bookmark.finish(run.after(update).state)
         _send_whole_messages(run, update)
         writes = _writes(state, run, update)
+        changes = [(key, value) for key, value in changes if key == "messages" or key not in writes]
         # Each of the others' changes is a write of its own, for its key's reducer.
         return (
             [*(Command(update={k: v}) for k, v in changes), Command(update=writes)]

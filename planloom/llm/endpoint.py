@@ -86,7 +86,7 @@ class Endpoint:
         model = await self._connections.model()
         if isinstance(unwrapped(model), GenericFakeChatModel):
             # LangChain's model for testing agents loses tool calls and metadata when it streams.
-            builder.add(await model.ainvoke(messages, config, **options | {"stream": False}))
+            builder.add(await model.ainvoke(messages, config, stream=False, **options))
             return
         # Keep-alives make no chunks, so silence is timed on the socket where the client can.
         timeout = read_timeout(model, silence)

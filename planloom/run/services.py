@@ -67,6 +67,8 @@ class Services:
         """What the user has said while the run goes on."""
         self.tools = dict(agent.tools)
         """The agent's, and those that middleware has added in this invocation."""
+        self.is_sync = False
+        """The caller used `invoke` or `stream`."""
         self.tools_restored = False
         self.shared, self.hooks = SharedState(agent.channels), asyncio.Lock()
         self.prepared_calls: set[str] = set()

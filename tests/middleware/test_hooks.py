@@ -9,9 +9,11 @@ from langchain.agents.middleware import (
     AgentMiddleware,
     ExtendedModelResponse,
     ToolSearchMiddleware,
+    TracePolicy,
     after_agent,
     after_model,
     before_model,
+    omit_payload,
     wrap_model_call,
     wrap_tool_call,
 )
@@ -232,6 +234,39 @@ def test_a_hooks_exception_reaches_the_caller(hook):
     graph, _ = agent([], "Hello.", middleware=[middleware(**{hook: lambda *_: 1 / 0})])
     with pytest.raises(ZeroDivisionError):
         graph.invoke(say())
+
+
+async def test_middleware_with_both_kinds_of_hook_gets_the_callers_kind():
+    class Both(AgentMiddleware):
+        state_schema = Log
+
+        def before_agent(self, state, runtime, config):
+            return {"log": [f"sync {config['configurable']['thread_id']}"]}
+
+        async def abefore_agent(self, state, runtime):
+            return {"log": ["async"]}
+
+    graph, _ = agent([], "One.", "Two.", middleware=[Both()])
+    assert (await graph.ainvoke(say()))["log"] == ["async"]
+    assert graph.invoke(say(), THREAD)["log"] == ["sync t"]
+
+
+def test_a_hook_can_give_the_structured_response():
+    hook = middleware(after_agent=lambda *_: {"structured_response": {"mood": "calm"}})
+    graph, _ = agent([], "Hello.", middleware=[hook])
+    assert graph.invoke(say())["structured_response"] == {"mood": "calm"}
+
+
+async def test_a_hook_is_a_span_that_keeps_to_its_trace_policy():
+    quiet = TracePolicy(process_inputs=omit_payload)
+    hooks = [
+        middleware("Open", before_model=lambda *_: None),
+        middleware("Quiet", before_model=lambda *_: None, trace_policy=quiet),
+    ]
+    graph, _ = agent([], "Hello.", middleware=hooks)
+    events = [each async for each in graph.astream_events(say())]
+    inputs = {e["name"]: str(e["data"]) for e in events if e["event"] == "on_chain_start"}
+    assert ["Do the job" in inputs[f"{n}.before_model"] for n in ("Open", "Quiet")] == [True, False]
 
 
 @before_model(can_jump_to=["tools"])

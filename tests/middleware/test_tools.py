@@ -146,6 +146,13 @@ def test_langchains_fake_model_can_call_tools():
     assert (answer(state), shop.mails) == ("Sent.", ["hi"])
 
 
+def test_a_response_format_may_come_in_openais_wrapping():
+    schema = {"type": "object", "required": ["n"]}
+    form = {"type": "json_schema", "json_schema": {"name": "count", "schema": schema}}
+    graph, _ = agent([], {"n": 1}, response_format=form)
+    assert graph.invoke(say())["structured_response"] == {"n": 1}
+
+
 def shown(state):
     return [
         (name, each.status)

@@ -20,8 +20,9 @@ create_plan_agent("model", mode="fast")  # wrong
 """
 
 
-def test_a_type_checker_knows_the_result_and_the_settings(monkeypatch):
+def test_a_type_checker_knows_the_result_and_the_settings(monkeypatch, tmp_path):
     monkeypatch.chdir(Path(__file__).parents[2])  # where the cache of the project's own check is
-    found, *_ = api.run(["--follow-imports=silent", "-c", PROGRAM])
+    (file := tmp_path / "program.py").write_text(PROGRAM, encoding="utf-8")
+    found, *_ = api.run([str(file)])
     wrong = [at for at, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# wrong")]
-    assert [int(at) for at in re.findall(r"^<string>:(\d+): error", found, re.M)] == wrong, found
+    assert [int(at) for at in re.findall(r"program.py:(\d+): error", found)] == wrong, found
