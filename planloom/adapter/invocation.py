@@ -56,6 +56,8 @@ async def invoke(
         config.get("metadata"),
         {key: value for key, value in (original.metadata or {}).items() if key != "ask"},
     )
+    # The call is in the `tools` stream. Models inside it still get the tag, from the config.
+    manager.remove_tags([TAG_NOSTREAM])
     watched = bool(manager.handlers)
     shown = {name: each for name, each in args.items() if name not in tool.signature.hidden}
     span = await manager.on_tool_start(

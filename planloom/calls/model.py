@@ -42,6 +42,9 @@ async def call_model(
     run.budget.require("tokens")
     start = run.meter.clock()
     config = patch_config(run.quiet_config, run_name=f"{role} model")
+    if step and (step_id := next((s["id"] for s in run.steps if s["key"] == step), None)):
+        label = f"{run.scope.label}.{step_id}".lstrip(".")
+        config["metadata"] = {**config.get("metadata", {}), "planloom_step": label}
     (system, *rest), listener, tools = messages, listener or Listener(), None
     assert isinstance(system, Instructions)
     if run.agent.middleware.is_active:

@@ -6,6 +6,7 @@ only chat models, so to them, and to no tracer, a message is told as a model's r
 
 import contextlib
 import uuid
+from collections.abc import AsyncGenerator
 from typing import Any
 
 from langchain_core.language_models._compat_bridge import message_to_events
@@ -14,6 +15,7 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResul
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tracers._streaming import _V2StreamingCallbackHandler
 from langchain_core.tracers.event_stream import _AstreamEventsCallbackHandler
+from langgraph.constants import TAG_NOSTREAM
 
 from planloom.compat import stream_message, streams_messages
 
@@ -62,7 +64,9 @@ def send(message: BaseMessage, node: RunnableConfig) -> None:
     """A whole message. Those who hear only models have a tool's result from its own span."""
     if isinstance(message, AIMessage) and is_heard(node):
         run = _ModelRun(node)
-        run.chunk(AIMessageChunk(message.content, tool_calls=message.tool_calls, id=message.id))
+        run.chunk(
+            AIMessageChunk(content=message.content, tool_calls=message.tool_calls, id=message.id)
+        )
         for event in message_to_events(message) if run.protocol else ():
             run.event(event)
         # The real model runs have reported their usage, which must not be counted twice.
@@ -81,7 +85,7 @@ class TextStream:
         self._pieces = [sent]
 
     def add(self, text: str) -> None:
-        chunk = AIMessageChunk(text, id=self.id)
+        chunk = AIMessageChunk(content=text, id=self.id)
         self._pieces.append(text)
         if not self._run:
             self._run = _ModelRun(self._node)
@@ -99,6 +103,14 @@ class TextStream:
             run.event(_block("finish", content={"type": "text", "text": text}))
             run.event({"event": "message-finish"})
             run.end(AIMessage(text, id=self.id))
+
+
+async def without_raw_replies(events: AsyncGenerator[Any, None]) -> AsyncGenerator[Any, None]:
+    """`astream_events` without the pieces of plans and verdicts, which a page would show."""
+    async with contextlib.aclosing(events):
+        async for event in events:
+            if not (event["event"] == "on_chat_model_stream" and TAG_NOSTREAM in event["tags"]):
+                yield event
 
 
 def _block(stage: str, **fields: Any) -> dict[str, Any]:

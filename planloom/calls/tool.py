@@ -11,7 +11,6 @@
 
 import asyncio
 import random
-import uuid
 from typing import Any
 
 from planloom.calls import transcript
@@ -21,7 +20,6 @@ from planloom.effects.approvals import decision_on_doubt, doubt_closed_by, requi
 from planloom.effects.calls import Call, CallSite
 from planloom.effects.interrupts import ask_about_interrupts, raise_unanswered
 from planloom.faults import StepError, StopError
-from planloom.llm.prompting import sections
 from planloom.plan.values import opaque_in, shorten_args
 from planloom.run.context import Run
 from planloom.run.ledger import Intent, Repeat
@@ -176,8 +174,9 @@ async def _with_retries(run: Run, call: Call, write: Write | None) -> None:
 
 
 def _idempotency_key(run: Run, call: Call, write: Write | None) -> str:
-    key = f"{write.turn or run.journal.turn}{write.key}" if write else run.journal.turn + call.key
-    return str(uuid.uuid5(uuid.NAMESPACE_OID, key))
+    if write:
+        return transcript.call_id_of(run, write.key, write.turn)
+    return transcript.call_id_of(run, call.key)
 
 
 async def _attempt(
@@ -222,9 +221,8 @@ async def _finish(
     if tried.interrupts:
         await ask_about_interrupts(run, call, tried.interrupts)
     in_doubt = write and write.status == "in_doubt" and not write.safe
-    if record.call_id and (in_doubt or tried.ends_run):
-        doubt = "The call may or may not have taken effect." if in_doubt else None
-        text = sections(None if record.internal else record.error, doubt)
+    if record.call_id and tried.ends_run and not in_doubt:
+        text = "The call failed." if record.internal else record.error
         transcript.announce_unrecorded(
             run, call.site, call.tool.name, call.args, text, record.call_id
         )

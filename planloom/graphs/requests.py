@@ -55,6 +55,12 @@ def _read_inputs(given: Any) -> dict[str, Any]:
     return inputs
 
 
+def _is_from_state(plan: Any) -> bool:
+    """Whether this is the `plan` of a run's state, whose steps have their keys in the journal."""
+    listed = plan.get("steps") if isinstance(plan, Mapping) else None
+    return isinstance(listed, list) and all(isinstance(s, Mapping) and "key" in s for s in listed)
+
+
 class Incoming:
     """A caller's input, read but not yet held against the agent."""
 
@@ -68,6 +74,8 @@ class Incoming:
         self.goal = plain("\n\n".join(each.text for each in goal_messages(messages)).strip())
         self.inputs = _read_inputs(given.get("inputs") or {})
         self.plan = given.get("plan") if given.get("plan") != {} else None
+        if self.goal and _is_from_state(self.plan):
+            self.plan = None  # chat clients send the whole state back with each new message
         if self.plan is not None and not may_give_plan:
             raise UsageError(
                 "This agent takes no plans from a server's clients: send a goal in `messages`, "

@@ -1,8 +1,6 @@
 """Write the answer, and say truly how the run ended."""
 
-from langchain_core.messages import AIMessageChunk
-
-from planloom.compat import stream_message
+from planloom.calls.streaming import TextStream
 from planloom.faults import StepError
 from planloom.llm.prompting import sections
 from planloom.planning.conversation import summarised
@@ -91,7 +89,9 @@ async def _deliver(run: Run, text: str, streamed: str | None) -> Update:
     speaks_for_itself = run.turn["stop"] and run.turn["answer"] and not run.steps
     added = "" if speaks_for_itself else notes(run, outcome, shortfalls)
     if streamed and added:
-        stream_message(AIMessageChunk(content=f"\n\n{added}", id=streamed), run.config)
+        rest = TextStream(streamed, run.config, sent=text)
+        rest.add(f"\n\n{added}")
+        rest.end()
     message_id = streamed or f"planloom-{run.turn['id'][:8]}-{run.epoch}-answer"
     message = answer_message(run, text, added, message_id)
     carries = bool(run.ledger.still_open(outcome["status"] == "done"))
