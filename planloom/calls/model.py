@@ -48,7 +48,7 @@ async def call_model(
     (system, *rest), listener, tools = messages, listener or Listener(), None
     assert isinstance(system, Instructions)
     if run.agent.middleware.is_active:
-        wrapped = WrappedRequest(run, role, name, system, config, listener)
+        wrapped = WrappedRequest(run, role, name, system, config, listener, bool(step))
         reply = await wrapped.reply(rest, hooks_ran=run.services.take_prepared_call(run.scope.key))
         tools = wrapped.tools
     else:

@@ -37,6 +37,7 @@ class WrappedRequest:
     system: Instructions
     config: RunnableConfig
     listener: Listener
+    in_step: bool
     tools: list[str] | None = None
     """Those that the middleware left the planner, if it changed them."""
     _last: Reply | None = None
@@ -50,11 +51,19 @@ class WrappedRequest:
         async with services.limited_requests if limits else contextlib.nullcontext():
             if services.stop:
                 raise services.stop
-            await run_before(self.run, "before_model", limits if hooks_ran else None)
             try:
+                await run_before(self.run, "before_model", limits if hooks_ran else None)
                 return await self._until_accepted(without_pii(self.run, messages))
             except MiddlewareStop as stop:
                 services.stop = stop
+                raise
+            except GraphInterrupt:
+                # Answers go to a node's interrupts by their order, which replay changes.
+                if self.in_step or self.run.scope.parent:
+                    raise UsageError(
+                        "A model's hook cannot interrupt inside a plan: interrupt at a tool call "
+                        "or in after_agent, or use review_plan."
+                    ) from None
                 raise
 
     async def _until_accepted(self, messages: list[BaseMessage]) -> Reply:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from langchain.agents.middleware import HumanInTheLoopMiddleware, dynamic_prompt, wrap_model_call
 from langchain_core.tools import tool
 
-from planloom import UsageError, create_plan_agent
+from planloom import create_plan_agent
 from planloom.testing import ScriptedModel
 from tests.core.kit import THREAD, Shop, agent, answer, asked, python, reply, say, status
 from tests.middleware.kit import APPROVE
@@ -105,8 +105,4 @@ def test_saving_a_plan_asks_no_model_behind_the_middlewares_back(tmp_path):
     world = World(tmp_path)
     replies = (python("print(orders())"), python("refund(17)"), "Done.")
     world.run("Refund the late orders", *replies, middleware=[hiding("pay")])
-    try:
-        notes = str(world.save())
-    except UsageError as error:
-        notes = str(error)
-    assert ("bypass the middleware" in notes, len(world.model.requests)) == (True, 3)
+    assert ("bypass the middleware" in str(world.save()), len(world.model.requests)) == (True, 3)
