@@ -50,14 +50,14 @@ async def invoke(
         config.get("callbacks"),
         original.callbacks,
         original.verbose,
-        # What runs inside the tool stays out of the streams, but the call is in `tools`.
-        [tag for tag in config.get("tags", ()) if tag != TAG_NOSTREAM],
+        config.get("tags"),
         original.tags,
         config.get("metadata"),
         {key: value for key, value in (original.metadata or {}).items() if key != "ask"},
     )
     # The call is in the `tools` stream. Models inside it still get the tag, from the config.
-    manager.remove_tags([TAG_NOSTREAM])
+    if TAG_NOSTREAM not in (original.tags or ()):  # as `PIIMiddleware` hides a raw result
+        manager.remove_tags([TAG_NOSTREAM])
     watched = bool(manager.handlers)
     shown = {name: each for name, each in args.items() if name not in tool.signature.hidden}
     span = await manager.on_tool_start(

@@ -10,6 +10,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from planloom.calls import streaming
 from planloom.compat import streams_messages
 from planloom.effects.calls import Call, CallSite
+from planloom.llm.prompting import sections
 from planloom.plan.values import fingerprint, jsonable, preview, shorten_args
 from planloom.run.context import Run
 from planloom.run.shared_state import deserialize
@@ -102,7 +103,8 @@ def _doubt(run: Run, write: Write) -> ToolMessage | None:
     """The result of a write that was sent and gave none. Without it, a run could seem read-only."""
     call_id = call_id_of(run, write.key, write.turn)
     if write.status in ("in_doubt", "skipped"):
-        text = "It is not known whether the call took effect."
+        cause = None if write.internal else write.error
+        text = sections(cause, "It is not known whether the call took effect.")
         result = _result(CallRecord(tool=write.tool, call_id=call_id, failure="outage", error=text))
         result.additional_kwargs[_IN_DOUBT] = True
         return result
