@@ -14,6 +14,7 @@ from planloom.calls.hooks import MiddlewareStop, reviewed_reply, run_before
 from planloom.calls.model_wrappers import offered_tools, through_wrappers
 from planloom.calls.pii import without_pii
 from planloom.errors import ModelError, UsageError
+from planloom.faults import StopError
 from planloom.llm.client import Listener, PromptTooLongError, Role
 from planloom.llm.prompting import Instructions, without_example
 from planloom.llm.replies import Reply
@@ -59,12 +60,13 @@ class WrappedRequest:
                 raise
             except GraphInterrupt:
                 # Answers go to a node's interrupts by their order, which replay changes.
-                if self.in_step or self.run.scope.parent:
-                    raise UsageError(
-                        "A model's hook cannot interrupt inside a plan: interrupt at a tool call "
-                        "or in after_agent, or use review_plan."
-                    ) from None
-                raise
+                if not (self.in_step or self.run.scope.parent):
+                    raise
+                services.stop = StopError(
+                    "a model's hook cannot interrupt inside a plan: interrupt at a tool call or "
+                    "in after_agent, or use review_plan"
+                )
+                raise services.stop from None
 
     async def _until_accepted(self, messages: list[BaseMessage]) -> Reply:
         run = self.run

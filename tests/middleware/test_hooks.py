@@ -221,8 +221,8 @@ def test_a_person_decides_on_the_reply_that_a_hook_showed():
 def test_a_hook_that_interrupts_inside_a_plan_is_refused():
     review = middleware(after_model=lambda state, _: interrupt(state["messages"][-1].text))
     graph, _ = agent([], "One.", "Two.", middleware=[review], saved=True)
-    with pytest.raises(UsageError, match="interrupt at a tool call"):
-        graph.invoke({"plan": 'a = think("First")\nb = think(a)'}, THREAD)
+    state = graph.invoke({"plan": 'a = think("First")\nb = think(a)'}, THREAD)
+    assert "interrupt at a tool call" in state["outcome"]["reason"]
 
 
 def test_before_model_can_ask_a_person():
