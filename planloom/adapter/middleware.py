@@ -15,6 +15,7 @@ from langchain_core.runnables.config import (
     var_child_runnable_config,
 )
 from langchain_core.tools import BaseTool
+from langgraph.prebuilt import ToolCallTransformer
 
 from planloom.compat import trace_policy_of
 from planloom.concurrency import in_thread
@@ -87,7 +88,7 @@ class Middleware:
     @property
     def transformers(self) -> list[Any]:
         """For event streams, in which `PIIMiddleware` redacts by itself."""
-        found: list[Any] = []
+        found: list[Any] = [ToolCallTransformer]
         for each in self.all:
             found += (t for t in getattr(each, "transformers", ()) if t not in found)
         return found

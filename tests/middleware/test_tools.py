@@ -218,3 +218,9 @@ def test_calls_are_in_the_tools_stream_unless_their_results_are_redacted(hidden)
     assert [each["event"] for each in stream] == (
         [] if hidden else ["tool-started", "tool-finished"]
     )
+
+
+@pytest.mark.filterwarnings("ignore")  # LangChain has deprecated this stream
+def test_the_event_stream_has_the_calls():
+    run = agent(Shop().tools)[0].stream_events({"plan": 'mail("a")'}, version="v3")
+    assert [call.tool_name for call in run.tool_calls] == ["mail"]
