@@ -146,6 +146,13 @@ def test_langchains_fake_model_can_call_tools():
     assert (answer(state), shop.mails) == ("Sent.", ["hi"])
 
 
+def test_a_response_format_may_come_in_openais_wrapping():
+    schema = {"type": "object", "required": ["n"]}
+    form = {"type": "json_schema", "json_schema": {"name": "count", "schema": schema}}
+    graph, _ = agent([], {"n": 1}, response_format=form)
+    assert graph.invoke(say())["structured_response"] == {"n": 1}
+
+
 def shown(state):
     return [
         (name, each.status)
@@ -211,3 +218,9 @@ def test_calls_are_in_the_tools_stream_unless_their_results_are_redacted(hidden)
     assert [each["event"] for each in stream] == (
         [] if hidden else ["tool-started", "tool-finished"]
     )
+
+
+@pytest.mark.filterwarnings("ignore")  # LangChain has deprecated this stream
+def test_the_event_stream_has_the_calls():
+    run = agent(Shop().tools)[0].stream_events({"plan": 'mail("a")'}, version="v3")
+    assert [call.tool_name for call in run.tool_calls] == ["mail"]
