@@ -64,7 +64,8 @@ async def call_built_in(
 ) -> str:
     """The key of the result of `think`, `think_each` or `agent`, which may use these `tools`."""
     given = SIGNATURES[name].bind(*args, **keywords).arguments
-    text, returns = next(iter(given.values())), given.get("returns")
+    text = next(iter(given.values()))
+    returns: Any = given.get("returns")
     if not isinstance(text, str):
         raise TypeError("its first argument must be text")
     if isinstance(returns, list | tuple) and returns:  # choices that were not written out

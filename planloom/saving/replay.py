@@ -106,12 +106,15 @@ class _Player:
         needed = statement.outside & self._names.keys() - self._sent
         self._sent, self._replies = self._sent | needed, {}
         inputs = {name: self._names[name] for name in needed}
-        host = {"_plan_request": self._request, "_plan_wait": self._wait, "_plan_note": self._note}
         try:
             await self._interpreter.run(
                 runnable(statement, self._program).code,
                 inputs | {"_plan_ready": {}, "_plan_blocking": True},
-                host,
+                {
+                    "_plan_request": self._request,
+                    "_plan_wait": self._wait,
+                    "_plan_note": self._note,
+                },
             )
         except CodeError as error:
             if error.kind != "SystemExit":  # which is how `answer` ends the plan
