@@ -57,7 +57,9 @@ class Host:
         self._tasks: dict[str, asyncio.Task[str]] = {}
         self._window = asyncio.Semaphore(2 * job.run.settings.max_concurrency)
         self._reads_ahead = ReadsAhead(job.run.journal, replaying)
-        self._endless = EndlessLoops() if compiled.statement.effects.may_not_end else None
+        effects = compiled.statement.effects
+        self._endless = EndlessLoops() if effects.may_not_end or effects.recurses else None
+        self._line: int | None = None
         self._raised: dict[str, StepError] = {}
         self._evidence: list[str] = []
         self._user: asyncio.Task[Any] | None = None
@@ -90,7 +92,7 @@ class Host:
 
     def explain(self, error: CodeError) -> StepError:
         """An exception that the statement did not catch, as the step's fault."""
-        where = self._where(self._runnable.own_line(error.line))
+        where = self._where(self._line or self._runnable.own_line(error.line))
         if cause := self._raised.get(error.message):
             return StepError(cause.code, where + error.message, cause.result, cause.internal)
         said = where + preview(str(error), 1000)
@@ -102,6 +104,9 @@ class Host:
     async def _note(self, name: str, values: list[Any]) -> None:
         if name == "commit":
             self.committed = True
+            return
+        if name == "line":
+            self._line = values[0]
             return
         if name == "evidence":
             self._evidence = values
@@ -269,6 +274,8 @@ class Host:
             raise self._endless_loop()
 
     def _endless_loop(self) -> StepError:
-        said = f"its loop does not end: it was stopped at call {self._started}"
+        effects = self._statement.effects
+        kinds = ["loop"] * effects.may_not_end + ["recursion"] * effects.recurses
+        said = f"its {' or '.join(kinds)} does not end: it was stopped at call {self._started}"
         remedy = "if so many are meant, give it a bound with `for _ in range(…)`"
         return StepError("refused", f"{self._where()}{said} ({remedy})")

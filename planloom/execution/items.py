@@ -18,7 +18,7 @@ from planloom.faults import DECLINED, FAILURES, StepError
 from planloom.llm.prompting import data
 from planloom.llm.structured import misfit
 from planloom.llm.tokens import clip, estimate
-from planloom.plan.expressions import Expression, ExpressionError, parse
+from planloom.plan.expressions import Expression, ExpressionError, NoneUsedError, parse
 from planloom.plan.order import tools_of
 from planloom.plan.sandbox.interpreter import Sandbox
 from planloom.plan.schema import Body, Kind, Step
@@ -139,7 +139,7 @@ class ItemRun:
         try:
             value = await self.inputs.sandbox.evaluate(expression, self.names, self.index)
         except ExpressionError as error:
-            if after_skip and "None" in str(error):  # as Python words it: 'NoneType' object …
+            if after_skip and isinstance(error, NoneUsedError):
                 raise SkippedError from None
             raise StepError("reference", f"`{preview(expression.source, 200)}`: {error}") from None
         if strict and after_skip and value is None:

@@ -60,7 +60,7 @@ class _Streak:
 
 
 class EndlessLoops:
-    """Says when a `while` loop is taken never to end: it has long done or seen nothing new."""
+    """Says when a `while` loop or a recursion is taken never to end: nothing in it is new."""
 
     def __init__(self) -> None:
         self._writes, self._reads = _Streak(_SAME_WRITES), _Streak(_SAME_READS)

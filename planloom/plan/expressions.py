@@ -18,6 +18,10 @@ class ExpressionError(Exception):
     """An expression cannot be read, or failed when it ran."""
 
 
+class NoneUsedError(ExpressionError):
+    """An expression failed because it used None as if it were a value."""
+
+
 @dataclass(frozen=True)
 class Expression:
     source: str
@@ -72,7 +76,8 @@ def follow(path: ast.expr, names: dict[str, Any]) -> Any:
         return whole[key]
     except (LookupError, TypeError):
         why = "is None, and has" if whole is None else "has"
-        raise ExpressionError(f"{ast.unparse(path.value)} {why} no {key!r}") from None
+        kind = NoneUsedError if whole is None or key is None else ExpressionError
+        raise kind(f"{ast.unparse(path.value)} {why} no {key!r}") from None
 
 
 def _is_path(node: ast.expr) -> bool:

@@ -15,11 +15,12 @@ from planloom.plan.order import Order, Tools, may_write
 from planloom.plan.python.behaviour import MODEL_CALLS
 from planloom.plan.python.code_checks import check_statement, suggestion
 from planloom.plan.python.compiler import Linker
+from planloom.plan.python.modules import missing_in_expression
 from planloom.plan.python.program import Statement
 from planloom.plan.python.syntax import bound_names, parse_code
 from planloom.plan.sandbox.interpreter import MODULES
 from planloom.plan.schema import Body, Plan, Step
-from planloom.plan.templates import holes
+from planloom.plan.templates import bare, holes
 
 _AMBIENT = MODULES | {name for name in vars(builtins) if name not in ("id", "input", "dir")}
 _RESERVED = {"item", "true", "false", "null"}
@@ -121,6 +122,11 @@ class Validator:
         for body in step.bodies:
             yield from _about_body(step.id, body, self._rules)
         yield from _unknown(step.id, step.names - set(step.after), self.known)
+        used = [expression for body in step.bodies for expression in body.expressions()]
+        used += [*step.list_expressions, *(bare(text) for text in (step.when, step.check) if text)]
+        for expression in used:
+            causes = missing_in_expression(expression, self.known)
+            yield from (Violation(step.id, cause) for cause in causes)
 
 
 def validate(plan: Plan, rules: Rules) -> list[Violation]:

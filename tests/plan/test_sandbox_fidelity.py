@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import importlib
 import sys
 import warnings
 from pathlib import Path
@@ -17,6 +18,7 @@ from planloom.plan.sandbox.interpreter import (
     bridge,
     unsupported,
 )
+from planloom.plan.sandbox.language import module_names
 
 NOW = "2027-01-04T09:30:00+08:00"
 SETUP = """
@@ -103,6 +105,23 @@ async def test_the_listed_modules_are_those_that_exist():
     names = {name for name in sys.stdlib_module_names if not name.startswith("_")} | IMPORTABLE
     assert {name for name in names if await exists(f"import {name}")} - {"asyncio"} == IMPORTABLE
     assert {name for name in IMPORTABLE if await exists(name)} == MODULES
+
+
+HAS = """
+def has(name):
+    try:
+        return hasattr(m, name)
+    except TypeError:  # it exists and is computed, as `os.environ` is
+        return True
+"""
+
+
+@pytest.mark.parametrize("module", sorted(IMPORTABLE))
+async def test_the_listed_names_of_a_module_are_those_that_exist(module):
+    listed = module_names()[module]
+    names = [n for n in {*dir(importlib.import_module(module)), *listed} if not n.startswith("_")]
+    found = await run(f"import {module} as m\n{HAS}\n[n for n in {names} if has(n)]")
+    assert {*found, *(n for n in names if f"{module}.{n}" in IMPORTABLE)} == listed
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from planloom.plan.python.syntax import (
     changed_objects,
     declared_global,
     free_names,
+    has_recursion,
     root_name,
 )
 from planloom.plan.sandbox.language import BUILTINS, words
@@ -67,10 +68,13 @@ class Effects(NamedTuple):
     """Names that a function declares `global`."""
     changes: frozenset[str] = frozenset()
     """Variables that it plainly changes in place. `mutates` covers the rest."""
+    changes_parts: bool = False
+    """It changes a part of a variable in place, or an argument of a function."""
     mutates: bool = False
     inserts: bool = False
     """It reads a defaultdict. That changes it, though doing so twice changes no more."""
     may_not_end: bool = False
+    recurses: bool = False
     gives_active: bool = False
     """A result or a part of it may be a function or an iterator."""
 
@@ -101,9 +105,18 @@ def own_effects(node: ast.AST, mutators: frozenset[str] = MUTATORS) -> Effects:
         reads=reads,
         rebinds=frozenset(declared_global(node)),
         changes=reads.intersection(map(root_name, changed)),
+        changes_parts=any(_is_part(each, reads) for each in changed),
         mutates=bool(changed),
+        recurses=has_recursion(node),
         may_not_end=any(isinstance(n, ast.While) or is_endless(n) for n in ast.walk(node)),
     )
+
+
+def _is_part(changed: ast.AST, variables: frozenset[str]) -> bool:
+    if isinstance(changed, ast.Name):
+        return changed.id not in variables
+    # In `counts[key] += 1` it is `counts` that changes.
+    return isinstance(changed, ast.expr) and not isinstance(getattr(changed, "ctx", 0), ast.Store)
 
 
 def makes_iterator(node: ast.AST) -> bool:
@@ -137,6 +150,7 @@ class Names:
     def __init__(self, tools: Tools) -> None:
         self.tools, self.functions = tools, functions_of(tools)
         self.active: dict[str, Effects] = {}
+        self.definitions: dict[str, ast.FunctionDef | ast.Lambda] = {}
         self.imported: set[str] = set()
         self.deleted: set[str] = set()
         self.mutators = MUTATORS
@@ -150,6 +164,9 @@ class Names:
 
     def writes(self, effects: Effects) -> bool:
         return any(self.tools[name].writes for name in effects.tools)
+
+    def reads(self, effects: Effects) -> bool:
+        return any(not self.tools[name].writes for name in effects.tools)
 
     def effects(self, node: ast.AST, own: Effects | None = None) -> Effects:
         """`own` saves working out `own_effects` again."""

@@ -5,6 +5,7 @@ import contextlib
 import difflib
 from collections.abc import Collection, Iterator
 
+from planloom.plan.python.modules import imported_modules, missing_names
 from planloom.plan.python.program import Program, Statement
 from planloom.plan.python.syntax import bound_names, free_names, in_scope, parse_code
 from planloom.plan.sandbox.language import (
@@ -55,6 +56,16 @@ def check_statement(
         else:
             hint = suggestion(name, {*program.bound_by, *names} - {name})
             yield node.lineno, f"unknown name {name!r}{hint}", False
+    imported, outer = imported_modules(tree), set(free)
+
+    def module_of(node: ast.Name) -> str | None:
+        name = node.id
+        replaced = name in names or (node not in now and name in later)
+        if node not in outer or (replaced and name not in program.imported):
+            return imported.get(name)
+        return program.modules.get(name)
+
+    yield from ((line, cause, False) for line, cause in missing_names(tree, module_of))
     handlers = (node.type for node in nodes if isinstance(node, ast.ExceptHandler))
     caught = {node for kinds in handlers if kinds for node in ast.walk(kinds)}
     for each in nodes:

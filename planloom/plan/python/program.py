@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from planloom.plan.order import Tools
+from planloom.plan.python.aliasing import Aliasing
 from planloom.plan.python.behaviour import (
     NOTHING,
     Effects,
@@ -20,11 +21,13 @@ from planloom.plan.python.behaviour import (
     makes_iterator,
     own_effects,
 )
+from planloom.plan.python.modules import imported_modules
 from planloom.plan.python.syntax import (
     MUTATORS,
     bound_names,
     called_name,
     changed_objects,
+    definition,
     parse_code,
     root_name,
 )
@@ -122,6 +125,9 @@ class Program(Names):
     def __init__(self, tools: Tools) -> None:
         super().__init__(tools)
         self.bound_by: dict[str, str] = {}
+        self.modules = {name: name for name in MODULES if name not in self.functions}
+        """By the name that each goes by."""
+        self._aliasing = Aliasing()
         self._read_by: dict[str, set[str]] = {}
         self._sharing: dict[str, _Sharing] = {}
         self._since_ending: list[str] = []
@@ -145,7 +151,10 @@ class Program(Names):
             effects = self.effects(tree, own)
         binds = [*text.binds, *sorted(effects.rebinds)]
         needs = effects.reads | {*binds} - text.surely_binds
-        results = self._results(node, binds, effects.changes | text.iterated)
+        self._aliasing.note(tree, self.functions)
+        changed = effects.changes | text.iterated | self._changed_with(effects)
+        results = self._results(node, binds, changed)
+        self._aliasing.note_results(results)
         is_one_call = self._only_a_call(tree) and len(results) == isinstance(node, ast.Assign)
         statement = Statement(
             source,
@@ -157,6 +166,7 @@ class Program(Names):
             is_check=isinstance(node, ast.Assert),
         )
         self._note_active(text, effects, binds)
+        self._note_meanings(node, text, binds)
         self.bound_by |= dict.fromkeys(binds, step_id)
         return statement
 
@@ -183,6 +193,28 @@ class Program(Names):
             holders.update(*(group.names for group in groups))
         for name in holders:
             self.active[name] = self.active.get(name, NOTHING) | lasting
+
+    def _note_meanings(self, node: ast.AST, text: _Text, binds: list[str]) -> None:
+        """Keep track of the names that surely stand for one function or module."""
+        for name in binds:
+            self.definitions.pop(name, None)
+            self.modules.pop(name, None)
+        if text.imports:
+            self.modules |= {n: m for n, m in imported_modules(node).items() if n in binds}
+        if defined := definition(node):
+            name, function = defined
+            if not getattr(function, "decorator_list", None):
+                self.definitions[name] = function
+            if name in self.active.get(name, NOTHING).reads:
+                self.active[name] |= Effects(recurses=True)
+
+    def _changed_with(self, effects: Effects) -> set[str]:
+        if not effects.mutates:
+            return set()
+        groups = {self._sharing[name] for name in effects.reads if name in self._sharing}
+        sharing = {name for group in groups for name in group.names}
+        found = self._aliasing.changed_with(effects, sharing)
+        return {name for name in found if name not in self.definitions}
 
     def _results(self, node: ast.AST, binds: list[str], changed: frozenset[str]) -> list[str]:
         if isinstance(node, _DEFINITIONS):

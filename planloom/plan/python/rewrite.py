@@ -13,6 +13,8 @@ from typing import Any
 
 from planloom.plan.python.asserts import with_evidence
 from planloom.plan.python.behaviour import Function, Names, Use, is_endless, makes_iterator
+from planloom.plan.python.independence import Comprehension, items_are_independent
+from planloom.plan.python.lines import keep_lines
 from planloom.plan.python.lookahead import reads_ahead
 from planloom.plan.python.program import Statement
 from planloom.plan.python.syntax import in_scope, parse_python, runtime_call
@@ -21,8 +23,6 @@ from planloom.plan.sandbox.language import RESERVED_PREFIX, SIGNALS, reads_all
 
 _TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
 _TYPES |= {"list": "array", "dict": "object"}
-
-Comprehension = ast.ListComp | ast.SetComp | ast.DictComp
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,7 @@ def runnable(statement: Statement, names: Names) -> Runnable:
     restartable = isinstance(only, ast.Assign | ast.Expr | ast.Assert)
     restartable &= not (statement.effects.mutates or walrus)
     looks_ahead = isinstance(only, ast.For) and names.is_pure(only.iter) and not walrus
+    has_handlers = any(isinstance(node, ast.Try | ast.With) for node in ast.walk(tree))
 
     tree = _Rewriter(names).visit(tree)
     if isinstance(only, ast.Expr):
@@ -70,6 +71,8 @@ def runnable(statement: Statement, names: Names) -> Runnable:
     elif restartable:
         tree.body = [_giving_way(tree.body, then=[])]
     tree = bridge(ast.fix_missing_locations(tree))
+    if has_handlers:
+        keep_lines(tree, statement.source)
     code = f"_plan.begin(_plan_ready, _plan_blocking)\n{ast.unparse(tree)}\n_plan.end()"
     return Runnable(code, restartable or looks_ahead, tree)
 
@@ -176,6 +179,7 @@ class _Rewriter(ast.NodeTransformer):
         # Items that are iterators could not be read twice, and functions would outlast their item.
         overlaps = overlaps and not self._names.lasting(rest, Use.SPENT)
         overlaps = overlaps and not self._names.lasting(first.iter, Use.SPENT)
+        overlaps = overlaps and items_are_independent(node, self._names)
         walrus = any(isinstance(each, ast.NamedExpr) for each in ast.walk(rest))
         self.generic_visit(node)
         if not overlaps or (walrus and self._names.writes(effects)):
@@ -192,8 +196,10 @@ class _Rewriter(ast.NodeTransformer):
             first.iter = runtime_call("read_ahead", ahead, first.iter)
             return node
         values: ast.expr = ast.List([element], ast.Load())
+        mixed = self._names.writes(effects) and self._names.reads(effects)
+        overlap = "overlap_if_apart" if mixed else "overlap"
         for generator in reversed(node.generators):
-            values = runtime_call("overlap", _per_item(generator, values), generator.iter)
+            values = runtime_call(overlap, _per_item(generator, values), generator.iter)
         kinds = {ast.SetComp: "as_set", ast.DictComp: "as_dict"}
         return runtime_call(kinds[type(node)], values) if type(node) in kinds else values
 

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import graphlib
 import warnings
 from collections.abc import Iterable, Iterator
 
@@ -123,6 +124,30 @@ def free_names(node: ast.AST, local: frozenset[str] = frozenset()) -> Iterator[a
             children = [*(child for child in children if child is not first), *first.ifs]
     for child in children:
         yield from free_names(child, local)
+
+
+def definition(node: ast.AST) -> tuple[str, ast.FunctionDef | ast.Lambda] | None:
+    """The name and the function, for a `def` or for `name = lambda …`."""
+    match node:
+        case ast.FunctionDef(name):
+            return name, node
+        case ast.Assign([ast.Name(name)], ast.Lambda() as function):
+            return name, function
+    return None
+
+
+def has_recursion(node: ast.AST) -> bool:
+    """Whether a function that it defines uses itself, directly or through others of them."""
+    uses: dict[str, set[str]] = {}
+    for name, function in filter(None, map(definition, ast.walk(node))):
+        attributes = (each for each in ast.walk(function) if isinstance(each, ast.Attribute))
+        methods = {each.attr for each in attributes if getattr(each.value, "id", "") == "self"}
+        uses[name] = methods | {each.id for each in free_names(function)}
+    try:
+        graphlib.TopologicalSorter(uses).prepare()
+    except graphlib.CycleError:
+        return True
+    return False
 
 
 def root_name(node: ast.AST) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic_monty import OSPolicy
 
-from planloom.plan.expressions import Expression, ExpressionError, follow
+from planloom.plan.expressions import Expression, ExpressionError, NoneUsedError, follow
 from planloom.plan.sandbox import cpython
 from planloom.plan.sandbox.bridges import bridge
 from planloom.plan.sandbox.crossing import Crossing
@@ -60,6 +60,11 @@ class CodeError(Exception):
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.message}" if self.message else self.kind
+
+    @property
+    def used_none(self) -> bool:
+        """Python has no exception of its own for this, and only names the operand's type."""
+        return self.kind in ("TypeError", "AttributeError") and "NoneType" in self.message
 
 
 class Raise(Exception):
@@ -262,7 +267,8 @@ class Sandbox:
                 finally:
                     await interpreter.close()
         except (CodeError, ValueError) as error:
-            raise ExpressionError(str(error)) from None
+            used_none = isinstance(error, CodeError) and error.used_none
+            raise (NoneUsedError if used_none else ExpressionError)(str(error)) from None
 
     async def _run_kept(self, code: str, inputs: dict[str, Any]) -> Any:
         self._kept = self._kept or Interpreter(self._now, self._seed)

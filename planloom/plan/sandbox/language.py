@@ -1,6 +1,8 @@
 """What the sandbox has of Python: its modules, its built-in names and its syntax."""
 
 import ast
+import functools
+import tomllib
 from collections.abc import Iterator
 from importlib import resources
 from typing import Any
@@ -51,6 +53,13 @@ BUILTINS = REPLACED_BUILTINS | words(
     StopIteration SyntaxError SystemExit TimeoutError TypeError UnboundLocalError
     UnicodeDecodeError UnicodeEncodeError ValueError ZeroDivisionError"""
 )
+
+
+@functools.cache
+def module_names() -> dict[str, frozenset[str]]:
+    """The public names of each module. The sandbox cannot list them, so a test checks the file."""
+    listed = (resources.files("planloom.plan.sandbox") / "modules.toml").read_text("utf-8")
+    return {module: words(names) for module, names in tomllib.loads(listed).items()}
 
 
 def reads_all(call: ast.Call) -> bool:
