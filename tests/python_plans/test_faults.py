@@ -34,7 +34,8 @@ def bank():
         "due = (x for x in 'abc' if balance() >= 60)\n[pay(k, 60) for k in due]",
         "seen = [balance() for _ in (pay(k, 10) for k in 'abc')]\npay('d', sum(seen))",
         "[pay(k, 60) for k, account in ['am', 'bm'] if balance(account) >= 60]",
-        "def f(o):\n    if balance(o[1]) >= 60:\n        pay(o[0], 60)\n[f(o) for o in ['am', 'bm']]",
+        "def f(o):\n    if balance(o[1]) >= 60:\n        pay(o[0], 60)\n"
+        "[f(o) for o in ['am', 'bm']]",
         "def can(k):\n    return balance() >= 60\n[pay(k, 60) for k in 'abc' if can(k)]",
         "can = lambda k, a: balance(a) >= 60\n[pay(k, 60) for k in 'abc' if can(k, 'main')]",
         "def f(k):\n    to = k\n    k = 'main'\n    if balance(k) >= 60:\n        pay(to, 60)\n"

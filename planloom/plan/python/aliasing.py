@@ -24,7 +24,7 @@ class Aliasing:
     def note(self, tree: ast.Module, functions: Collection[str]) -> None:
         """Take the next statement. `functions` keep nothing that they are given."""
         nodes = list(ast.walk(tree))
-        values = {
+        values: dict[ast.AST, ast.AST] = {
             node.targets[0]: node.value
             for node in nodes
             if isinstance(node, ast.Assign) and len(node.targets) == 1
@@ -70,6 +70,6 @@ def _only_looked_into(node: ast.AST, functions: Collection[str]) -> Iterator[ast
             yield value
         case ast.Compare() | ast.UnaryOp():
             yield from ast.iter_child_nodes(node)
-        case ast.Call(_, arguments, keywords):
+        case ast.Call(_, arguments):
             if called_name(node) in _GIVE_SCALARS or _is_new(node, functions):
-                yield from (*arguments, *(each.value for each in keywords))
+                yield from arguments
