@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -35,7 +34,7 @@ from planloom.plan.values import fingerprint, parse_json_text, plain, preview
 from planloom.run.context import Run
 from planloom.run.shared_state import Change, changes_in, serialize
 from planloom.state import CALL_MESSAGE, LOOKUP
-from planloom.storage.records import CallRecord, Interrupts
+from planloom.storage.records import CallRecord, Effect, Interrupts
 
 _CANCEL_SECONDS = 0.2
 
@@ -171,29 +170,14 @@ async def _abandon(run: Run, call: Call, task: asyncio.Task[ToolResult]) -> bool
     await asyncio.wait([task], timeout=_CANCEL_SECONDS)
     if task.done():
         return False
-    overdue, thread = run.agent.overdue_writes, run.services.thread or run.journal.turn
-    ended: Future[None] = Future()
-    ended.set_running_or_notify_cancel()
-    overdue.setdefault(thread, set()).add(ended)
-
-    def forget(_: object) -> None:
-        ended.set_result(None)
-        overdue[thread].discard(ended)
-        if not overdue[thread]:
-            del overdue[thread]
-
-    task.add_done_callback(forget)
+    run.agent.overdue_writes.add(run.services.thread or run.journal.turn, task)
     return True
 
 
-async def wait_for_overdue_writes(run: Run, call: Call) -> None:
+async def wait_for_overdue_writes(run: Run) -> None:
     """A write that timed out could otherwise land after this one, and undo it."""
-    overdue = run.agent.overdue_writes.get(run.services.thread or run.journal.turn)
-    if not overdue:
-        return
-    waits = [asyncio.wrap_future(each) for each in tuple(overdue)]
-    _, running = await asyncio.wait(waits, timeout=max(run.settings.tool_timeout, 5))
-    if running:
+    thread, seconds = run.services.thread or run.journal.turn, max(run.settings.tool_timeout, 5)
+    if not await run.agent.overdue_writes.wait(thread, seconds):
         raise StepError("refused", "an earlier write timed out and is still running")
 
 
@@ -215,9 +199,9 @@ async def _returned(run: Run, call: Call, result: ToolResult, written: list[Chan
         record.source = str(call.args.get(tool.source or "", ""))
         return Attempt(record)
     record.error, record.failure = sign.message, "outage" if sign.transient else "error"
-    if effect == "refused" and not (tool.safe or sign.not_applied):
-        record.failure = "error"  # on a model's word alone a write is not sent again by itself
-    in_doubt = effect == "unknown"
+    if effect == "not_applied" and not (tool.safe or sign.not_applied):
+        record.failure = "error"  # not retried automatically: only a model says that it failed
+    in_doubt = effect == "in_doubt"
     return Attempt(record, in_doubt, throttled=sign.throttled, retry_after=sign.retry_after)
 
 
@@ -237,32 +221,32 @@ def _without_results(change: Change) -> Change:
     return key, value
 
 
-async def _effect(run: Run, call: Call, sign: ReturnedError) -> str:
-    """Whether a call that returned a sign of failure was `made`, `refused` or is `unknown`."""
+async def _effect(run: Run, call: Call, sign: ReturnedError) -> Effect:
+    """What became of a call that returned a sign of failure."""
     tool = call.tool
     if sign.not_applied or tool.errors_are_refusals or (tool.safe and not sign.ambiguous):
-        return "refused"
+        return "not_applied"
     if sign.ambiguous or not run.agent.models.has("critic"):
-        return "unknown"
+        return "in_doubt"
     about = f"The tool: {preview(tool.listing, 1000)}"
     messages = exchange(prompt("returned_error"), about, f"Its reply: {data(sign.message)}")
     name = f"returned/{fingerprint(tool.name, sign.message)}"
     try:
-        effect: str = await run.services.once(
+        effect: Effect = await run.services.once(
             name, lambda: call_until_valid(run, "critic", name, messages, _read_effect)
         )
     except (StepError, ModelError):
-        return "unknown"
+        return "in_doubt"
     return effect
 
 
-def _read_effect(text: str) -> str:
+def _read_effect(text: str) -> Effect:
     try:
         verdict = read_json(text)
     except ValueError:
-        return "unknown"
+        return "in_doubt"
     if not isinstance(verdict, dict):
-        return "unknown"
+        return "in_doubt"
     if verdict.get("ok") is True:
-        return "refused"
-    return "made" if verdict.get("reason") == "succeeded" else "unknown"
+        return "not_applied"
+    return "made" if verdict.get("reason") == "succeeded" else "in_doubt"

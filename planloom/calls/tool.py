@@ -16,15 +16,20 @@ from typing import Any
 from planloom.calls import transcript
 from planloom.calls.attempts import Attempt, attempt, wait_for_overdue_writes
 from planloom.calls.slots import slot
-from planloom.effects.approvals import decision_on_doubt, doubt_closed_by, require_approval
+from planloom.effects.approvals import (
+    confirm_matching_doubt,
+    require_approval,
+    require_decision_on_doubt,
+)
 from planloom.effects.calls import Call, CallSite
 from planloom.effects.interrupts import ask_about_interrupts, raise_unanswered
 from planloom.faults import StepError, StopError
 from planloom.plan.values import opaque_in, shorten_args
+from planloom.run.budget import MAX_EQUAL_FAILURES
 from planloom.run.context import Run
 from planloom.run.ledger import Intent, Repeat
 from planloom.run.targets import Target
-from planloom.storage.records import CallRecord, Decision, Interrupts, Write
+from planloom.storage.records import CallRecord, Decision, Effect, Interrupts, Write
 from planloom.storage.turn_journal import Position
 
 _LONGEST_DELAY = 30
@@ -36,7 +41,7 @@ async def call_tool(run: Run, site: CallSite, name: str, args: dict[str, Any]) -
     Raises StepError if the call may not be made, and WaitingError if a person must decide.
     """
     call = _validated(run, site, name, args)
-    decision = run.decisions.get(call.id) if run.decisions else None
+    decision = run.decisions.get(call.id)
     if decision and decision.args is not None:
         call = call.edited(call.tool.fit(decision.args))
     if not run.journal.find_call(call.key):
@@ -58,8 +63,8 @@ def _validated(run: Run, site: CallSite, name: str, args: dict[str, Any]) -> Cal
 
 
 def _is_hopeless(run: Run, call: Call) -> bool:
-    """It keeps failing, and is neither marked as meant again nor in a statement's own retry."""
-    if run.meter.failures[call.fingerprint] < 2 or call.site.again:
+    """Whether it has failed twice, unless the plan used `again()` or its statement retries it."""
+    if run.meter.failures[call.fingerprint] < MAX_EQUAL_FAILURES or call.site.again:
         return False
     here = call.site.position
     return not any(
@@ -72,10 +77,10 @@ async def _make(run: Run, call: Call, decision: Decision | None) -> None:
     if decision and decision.type == "respond":
         record = CallRecord(value=decision.result, by_user=True)
         record.call_id = _idempotency_key(run, call, None)
-        await _record(run, call, record, doubt_closed_by(run, call))
+        await _record(run, call, record, confirm_matching_doubt(run, call))
         return
     write = _write_for(run, call) if call.tool.writes else None
-    if write and await _is_settled(run, call, write):
+    if write and await _reuse_or_resolve(run, call, write):
         return
     raise_unanswered(run, call)
     if not (write and write.status == "in_doubt"):  # an approved call is not asked about again
@@ -114,25 +119,25 @@ def _write_for(run: Run, call: Call) -> Write:
     return found
 
 
-async def _is_settled(run: Run, call: Call, write: Write) -> bool:
-    """Whether the write is over with, by the ledger or by a person's word."""
+async def _reuse_or_resolve(run: Run, call: Call, write: Write) -> bool:
+    """Resolve a write that was made before or is in doubt. True if the tool must not be called."""
     if write.status == "in_doubt" and not write.safe:
-        run.ledger.note(write)
-        decision = decision_on_doubt(run, call, write)
+        run.ledger.keep(write)
+        decision = require_decision_on_doubt(run, call, write)
         if decision.type == "respond":
-            write.status, write.result, write.error = "made", call.key, ""
+            run.ledger.confirm(write, call.key)
             record = CallRecord(value=decision.result, by_user=True)
             record.call_id = _idempotency_key(run, call, write)
             await _record(run, call, record, write)
             return True
         if decision.type == "reject":
-            write.status = "skipped"
-            run.ledger.note(write)
+            run.ledger.skip(write)
         elif (asked := run.journal.interrupts(call.key)).pending and not asked.nested:
             run.journal.note_interrupts(call.key, Interrupts())  # a new try asks anew
     if write.status == "skipped":
         raise StepError("dropped", "it was in doubt, and the user chose to skip it")
     if write.status == "made":
+        run.ledger.keep(write)
         await _record(run, call, CallRecord(same=write.result), write)
     return write.status == "made"
 
@@ -156,6 +161,7 @@ async def _with_retries(run: Run, call: Call, write: Write | None) -> None:
             tried = await _attempt(run, call, write, key, start)
             tries, own_tries = tries + 1, own_tries + (not pacer.slowed)
             was_in_doubt |= tried.in_doubt
+            _update_pacer(run, call, tried)
             if not _should_retry(run, call, tried, own_tries):
                 # Inside the slot, so that no more calls are unrecorded than may run at once.
                 tried.record.start, tried.record.tries = start, tries
@@ -163,8 +169,7 @@ async def _with_retries(run: Run, call: Call, write: Write | None) -> None:
                 await _finish(run, call, write, tried, was_in_doubt)
                 return
             if write and not was_in_doubt:  # so that a kill during the wait raises no doubt
-                write.status = "not_applied"
-                run.ledger.note(write)
+                run.ledger.mark_not_applied(write)
         run.services.writing.discard(call.key)
         run.emit("retry", id=call.site.origin[-1].step, remedy="retry", error=tried.record.error)
         if not pacer.slowed:
@@ -184,7 +189,7 @@ async def _attempt(
 ) -> Attempt:
     if not write:
         return await attempt(run, call, idempotency_key)
-    await wait_for_overdue_writes(run, call)
+    await wait_for_overdue_writes(run)
     write.step, write.safe, write.error, write.at = call.site.label, call.tool.safe, "", start
     run.services.writing.add(call.key)
     await run.ledger.begin(write)
@@ -193,18 +198,28 @@ async def _attempt(
     return tried
 
 
-def _should_retry(run: Run, call: Call, tried: Attempt, tries: int) -> bool:
+def _may_retry(run: Run, call: Call, tried: Attempt) -> bool:
+    """Whether it failed for a transient cause, and another try can do no harm."""
+    harmless = not (tried.still_running or (tried.in_doubt and not call.tool.safe))
+    return tried.record.failure == "outage" and harmless and bool(run.settings.retries)
+
+
+def _update_pacer(run: Run, call: Call, tried: Attempt) -> None:
     pacer = run.services.pacers[call.tool.name]
     if tried.record.failure != "outage":
         pacer.answered()
     if tried.in_doubt and not call.tool.safe:
         pacer.left_in_doubt()
-        return False
-    if tried.record.failure != "outage" or tried.still_running or not run.settings.retries:
+    if _may_retry(run, call, tried) and not tried.timed_out:
+        pacer.failed(call.key, tried.throttled, tried.retry_after)
+
+
+def _should_retry(run: Run, call: Call, tried: Attempt, tries: int) -> bool:
+    pacer = run.services.pacers[call.tool.name]
+    if not _may_retry(run, call, tried):
         return False
     if tried.timed_out:
         return tries <= 1 and not pacer.slowed
-    pacer.failed(call.key, tried.throttled, tried.retry_after)
     return pacer.slowed or (tries <= run.settings.retries and not pacer.gave_up)
 
 
@@ -214,10 +229,8 @@ async def _finish(
     record = tried.record
     if write:
         made = record.failure in (None, "check") and not tried.interrupts
-        write.status = "made" if made else "in_doubt" if was_in_doubt else "not_applied"
-        write.result, write.error, write.internal = call.key, record.error, record.internal
-        write.failed_check = record.error if made else ""
-        run.ledger.note(write)
+        effect: Effect = "made" if made else "in_doubt" if was_in_doubt else "not_applied"
+        run.ledger.finish(write, effect, call.key, record)
     if tried.interrupts:
         await ask_about_interrupts(run, call, tried.interrupts)
     in_doubt = write and write.status == "in_doubt" and not write.safe
@@ -228,7 +241,7 @@ async def _finish(
         )
     if write and in_doubt:
         await run.journal.flush()
-        decision_on_doubt(run, call, write)
+        require_decision_on_doubt(run, call, write)
     if not tried.ends_run or record.failure == "check":
         await _record(run, call, record, write)
         transcript.announce_result(run, record)
@@ -243,5 +256,4 @@ async def _record(run: Run, call: Call, record: CallRecord, write: Write | None 
     record.fingerprint, record.subgoals = call.fingerprint, run.budget.subgoals
     if write:
         record.write = write.key
-        run.ledger.note(write)
     await run.record(call.key, record)

@@ -92,7 +92,7 @@ def _diff(lines: list[str], room: int | None) -> Text:
 
 
 def _calls(request: Request, height: int | None) -> Text:
-    """Only a diff is ever shortened: a yes must not cover a call that was not shown."""
+    """Only a diff is ever shortened: an approval must not cover a call that was not shown."""
     calls, text = request["action_requests"], Text()
     notes: dict[str, None] = {}
     state = "in doubt" if request["kind"] == "in_doubt" else "to approve"

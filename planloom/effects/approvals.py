@@ -18,7 +18,7 @@ from planloom.run.context import Run
 from planloom.run.ledger import relation
 from planloom.run.targets import Target
 from planloom.run.turns import GIVEN
-from planloom.storage.records import Decision, Write
+from planloom.storage.records import ApprovalScope, Decision, Write
 
 
 def _rejection(decision: Decision) -> StepError:
@@ -49,9 +49,11 @@ async def require_approval(run: Run, call: Call, decision: Decision | None) -> N
         if call.site.after_rejection and tool.writes and not decision:
             raise StepError("blocked", "the user rejected an earlier write")
         return
-    # A yes covers what was shown, once: a changed diff or a further try is asked about again.
-    basis = {"shown": fingerprint(shown) if tool.ask else None}
-    basis["try"] = str(call.site.position.attempt) if warning else None
+    # An approval covers one try of the call as it was shown.
+    basis: ApprovalScope = {
+        "shown": fingerprint(shown) if tool.ask else None,
+        "try": str(call.site.position.attempt) if warning else None,
+    }
     if decision and decision.type == "edit" and decision.basis:
         basis["shown"] = decision.basis["shown"]  # the person wrote these arguments
     if not (decision and decision.basis == basis):
@@ -87,10 +89,10 @@ def _doubt_in_other_words(run: Run, call: Call) -> Write | None:
     return next(same, None)
 
 
-def doubt_closed_by(run: Run, call: Call) -> Write | None:
+def confirm_matching_doubt(run: Run, call: Call) -> Write | None:
     """A person says that the call has happened, and so has the write that it rewords."""
     if write := _doubt_in_other_words(run, call):
-        run.ledger.confirm(write, call.site.origin, call.key)
+        run.ledger.confirm(write, call.key, call.site.origin)
     return write
 
 
@@ -116,7 +118,7 @@ def _troubled_write(run: Run, call: Call) -> str | None:
     return None
 
 
-def decision_on_doubt(run: Run, call: Call, write: Write) -> Decision:
+def require_decision_on_doubt(run: Run, call: Call, write: Write) -> Decision:
     """What a person has said of this try of the write. Raises WaitingError if nobody has."""
     question = fingerprint(write.key, write.tries)
     if decision := run.decisions.get(question):

@@ -9,7 +9,7 @@ from langgraph.prebuilt import ToolRuntime
 from planloom.adapter.tool import Tool
 from planloom.plan.values import fingerprint, jsonable
 from planloom.run.context import Run
-from planloom.storage.records import Origin, Question
+from planloom.storage.records import Origin, Question, QuestionKind
 from planloom.storage.turn_journal import Position
 
 
@@ -31,7 +31,7 @@ class CallSite:
     behind_waiting: bool = False
     """An earlier item waits, so this one may put its question but not run."""
     after_rejection: bool = False
-    """A person has rejected an earlier write, so this one runs only with a yes of its own."""
+    """A person has rejected an earlier write, so this one needs an approval of its own."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,9 @@ class Call:
         sites = [part for site in self.site.origin for part in (site.plan, site.step, site.item)]
         return fingerprint(sites, self.planned)
 
-    def question(self, id: str, kind: Any, description: str, allowed: list[str]) -> Question:
+    def question(
+        self, id: str, kind: QuestionKind, description: str, allowed: list[str]
+    ) -> Question:
         return Question(
             id,
             kind,

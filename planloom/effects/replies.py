@@ -1,4 +1,4 @@
-"""Reading a person's reply to a pause. Whatever is unclear is never a yes."""
+"""Reading a person's reply to a pause. Whatever is unclear never approves anything."""
 
 import contextlib
 import json

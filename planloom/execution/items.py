@@ -68,7 +68,7 @@ async def check_result(run: Run, call: Call) -> None:
         journal.note_verdict(call.key, found)
     if found := journal.verdict(call.key):
         error = StepError("check", f"the result was refused: {found}", call.key)
-        _note_check(run, _own_write(run, call.key), str(error))
+        run.ledger.mark_checked(_own_write(run, call.key), str(error))
         raise error
 
 
@@ -76,14 +76,6 @@ def _own_write(run: Run, key: str) -> list[Write]:
     record = run.journal.call(key)
     write = run.ledger[record.write] if record.write else None
     return [write] if write and write.result == (record.same or key) else []
-
-
-def _note_check(run: Run, writes: list[Write], failed_check: str) -> None:
-    """Keep with the writes behind a result what its checks said of it."""
-    for write in writes:
-        if write.status == "made" and write.failed_check != (failed_check or write.error):
-            write.failed_check = failed_check or write.error
-            run.ledger.note(write)
 
 
 @dataclass
@@ -206,9 +198,9 @@ class ItemRun:
         except StepError as error:
             if error.code in FAILURES:
                 inner = run.ledger.under(self.site.origin) if body.agent else []
-                _note_check(run, _own_write(run, key) or inner, str(error))
+                run.ledger.mark_checked(_own_write(run, key) or inner, str(error))
             raise
-        _note_check(run, _own_write(run, key), "")
+        run.ledger.mark_checked(_own_write(run, key), "")
         return key
 
     async def _computed(self, body: Body) -> str:

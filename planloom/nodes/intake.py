@@ -78,11 +78,7 @@ async def _reopened(services: Services, before: State) -> State:
     """The same plan with its unfinished steps pending. What a person declined is asked anew."""
     old = before["turn"]
     opened = await services.open(old["id"])
-    for write in opened.ledger:
-        if write.status == "skipped":
-            write.status = "in_doubt"
-            opened.ledger.note(write)
-    opened.meter.failures.clear()
+    opened.reopen()
     kept = {
         id: d for id, d in opened.journal.decisions(old["decisions"]).items() if d.type != "reject"
     }

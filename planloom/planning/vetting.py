@@ -11,6 +11,7 @@ from planloom.plan.templates import holes
 from planloom.plan.validation import Rules, validate
 from planloom.run import steps
 from planloom.run.agent import plan_fault
+from planloom.run.budget import MAX_EQUAL_FAILURES
 from planloom.run.context import Run
 from planloom.state import FINISHED, StepState
 
@@ -74,7 +75,7 @@ def _refusals(run: Run, plan: Plan) -> Iterator[str]:
             call = tool.fingerprint(tool.fit(step.args | step.literal))
             if call in run.refusals:
                 yield f"{step.id}: the user has turned this call down: leave it out"
-            elif step is plan.steps[0] and run.meter.failures[call] >= 2:
+            elif step is plan.steps[0] and run.meter.failures[call] >= MAX_EQUAL_FAILURES:
                 yield f"{step.id}: this call has already failed twice: try another way"
 
 

@@ -73,7 +73,7 @@ def shortfalls(run: Run) -> list[Shortfall]:
     unfinished = [*filter(steps.is_open, run.steps), *left_behind(run)]
     reported = {(step["plan"], step["id"]) for step in unfinished}
     depth = len(run.scope.origin)
-    refused = [w for w in refusals(run).undone if w.origin[depth][:2] not in reported]
+    refused = [w for w in refusals(run).undone if w.origin[depth].plan_step not in reported]
     # A statement that neither calls nor checks is only the way to an answer.
     others = [s for s in unfinished if "code" not in s or "tools" in s or steps.has_failed(s)]
     unfinished = sorted(others or unfinished, key=lambda step: step.get("failure") == "blocked")

@@ -36,7 +36,7 @@ def refusals(run: Run) -> Refusals:
     replaced = run.ledger.replaced()
     made = [write for write in own if write.status == "made"]
     for write in refused:
-        state, tool = states.get(write.origin[-1][:2]), run.scope.tools.get(write.tool)
+        state, tool = states.get(write.origin[-1].plan_step), run.scope.tools.get(write.tool)
         if write.key in replaced or not state or not tool or tool.rerun:
             continue
         if write.at < since or (tool.undeclared and is_named_as_lookup(tool.name)):
@@ -59,9 +59,9 @@ def _in_its_place(refused: Write, state: StepState, made: list[Write]) -> Write 
     caught = "code" in state or state.get("allow_error")
     same: list[Write] = []
     others: list[Write] = []
-    prepared = False  # by another tool's write, as when the doors are locked first
+    prepared = False  # another tool's write came between, and may have removed the cause
     for write in later:
-        in_step = write.origin[-1][:3] == refused.origin[-1][:3]
+        in_step = write.origin[-1].step_run == refused.origin[-1].step_run
         reacts = (falls_back and in_step) or comes_after(write, refused)
         same_tool = write.tool == refused.tool
         if same_tool and Target(write.args).key == target.key:

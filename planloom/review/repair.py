@@ -217,10 +217,7 @@ def _redone(run: Run, states: list[StepState], target: StepState, why: str) -> d
     tainted = _dependents(states, target["id"])
     redone = [state for state in states if state["id"] in tainted]
     keys = {state["key"] for state in redone}
-    for write in run.ledger:
-        if write.status == "made" and any(site.run in keys for site in write.origin):
-            write.wrong_input = f"it was built on a wrong result of {target['id']}"
-            run.ledger.note(write)
+    run.ledger.mark_wrong_input(keys, f"it was built on a wrong result of {target['id']}")
     drafts = [Item("failed", i.result, "check", why) for i in run.journal.step(target["key"]).items]
     run.journal.note_step(run.new_key(target), StepRecord({"status": "pending"}, drafts))
     return {state["id"]: steps.reopened(state, key=run.new_key(state)) for state in redone}

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
-from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -15,6 +14,7 @@ from planloom.llm.client import Models
 from planloom.llm.structured import Format
 from planloom.plan.library import Library
 from planloom.plan.schema import Plan
+from planloom.run.overdue import OverdueWrites
 from planloom.settings import Settings
 from planloom.storage.savers import Location
 
@@ -76,5 +76,4 @@ class Agent:
     accept_plans: bool
     """Whether clients of a server may send plans of their own."""
     plans: Library
-    overdue_writes: dict[str, set[Future[None]]] = field(default_factory=dict)
-    """By thread: writes that timed out and are still running. Later writes wait for them."""
+    overdue_writes: OverdueWrites = field(default_factory=OverdueWrites)

@@ -13,6 +13,8 @@ from planloom.storage.records import CallRecord, ReplyRecord
 from planloom.storage.turn_journal import TurnJournal
 
 Resource = Literal["tokens", "tool_calls"]
+MAX_EQUAL_FAILURES = 2
+"""A call that has failed so often since the last write is not made again."""
 _COUNTS = ("input_tokens", "output_tokens", "total_tokens", "cached_tokens")
 
 

@@ -1,12 +1,12 @@
 """The ledger of a turn's writes, which says of each call whether it has been made before."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from planloom.run.targets import Target, is_named_as_lookup
-from planloom.storage.records import CallRecord, Origin, Site, Write
+from planloom.storage.records import CallRecord, Effect, Origin, Site, Write
 from planloom.storage.turn_journal import TurnJournal
 
 Relation = Literal[
@@ -97,6 +97,12 @@ class _Index:
 
 
 class Ledger:
+    """A turn's writes, indexed. Every change to the status of one is made here.
+
+    `match` finds a call's write, `begin` commits it as in doubt, and `finish` says what became of
+    it. Only `begin` waits for the disk: other changes are saved with the journal's next commit.
+    """
+
     def __init__(self, journal: TurnJournal) -> None:
         self._journal = journal
         self._writes: dict[str, Write] = {}
@@ -159,13 +165,15 @@ class Ledger:
         return not (seen and (intent.again or intent.always_runs or self._overtaken(write)))
 
     def _overtaken(self, write: Write) -> bool:
-        """On, off, on: a write that is safe to repeat is repeated if another may have undone it."""
+        """An idempotent write runs again if a later one may have undone it: on(), off(), on()."""
         last = self._latest
-        later = last and last.at > write.at and last.origin[0][:2] != write.origin[0][:2]
+        later = (
+            last and last.at > write.at and last.origin[0].plan_step != write.origin[0].plan_step
+        )
         return write.safe and bool(write.carried or later)
 
     def _is_redone_by(self, intent: Intent, write: Write) -> bool:
-        """Whether the call is plainly that write planned again, and not its twin."""
+        """Whether the call replans that write, rather than asking for a second, equal one."""
         kind, site = relation(intent.origin, write.origin)
         if kind == "rerun" or write.safe:
             return True
@@ -225,11 +233,6 @@ class Ledger:
         write.replanned = write.reused and kind == "other_plan" and seen
         return self._move(write, origin)
 
-    def confirm(self, write: Write, origin: Origin, result: str) -> None:
-        """Settle a write in doubt as made, and as this call's own."""
-        self._move(write, origin)
-        write.status, write.result, write.error = "made", result, ""
-
     def _track(self, write: Write) -> None:
         unsure = write.status in ("in_doubt", "skipped")
         if (unsure or write.failed_check or write.wrong_input) and not write.safe:
@@ -245,7 +248,7 @@ class Ledger:
             self._first_step.setdefault((write.origin[-1].plan, write.tool), write.origin[-1].step)
             self._latest = max(self._latest or write, write, key=lambda each: each.at)
 
-    def note(self, write: Write) -> None:
+    def _save(self, write: Write) -> None:
         self._track(write)
         self._journal.note_write(write)
 
@@ -253,8 +256,55 @@ class Ledger:
         """Return once the intent is on disk, and no other run has begun the same try."""
         write.status, write.tries = "in_doubt", write.tries + 1
         self._track(write)
-        self._troubled.pop(write.key, None)  # until it ends, or is found cut off
+        # Not unresolved while it runs. It is added back if it ends in doubt, or is found cut off.
+        self._troubled.pop(write.key, None)
         await self._journal.claim_write(write)
+
+    def finish(self, write: Write, status: Effect, key: str, record: CallRecord) -> None:
+        """What became of its last try, whose record goes under this key."""
+        write.status = status
+        write.result, write.error, write.internal = key, record.error, record.internal
+        write.failed_check = record.error if status == "made" else ""
+        self._save(write)
+
+    def keep(self, write: Write) -> None:
+        """Save it as `match` gave it, for a call that is not made."""
+        self._save(write)
+
+    def confirm(self, write: Write, result: str, origin: Origin | None = None) -> None:
+        """A person says that a write in doubt was made. With `origin`, that call takes it over."""
+        if origin:
+            self._move(write, origin)
+        write.status, write.result, write.error = "made", result, ""
+        self._save(write)
+
+    def skip(self, write: Write) -> None:
+        write.status = "skipped"
+        self._save(write)
+
+    def mark_not_applied(self, write: Write) -> None:
+        write.status = "not_applied"
+        self._save(write)
+
+    def reopen_skipped(self) -> None:
+        for write in self:
+            if write.status == "skipped":
+                write.status = "in_doubt"
+                self._save(write)
+
+    def mark_checked(self, writes: Iterable[Write], problem: str) -> None:
+        """Keep with the writes behind a result what its checks found wrong, if anything."""
+        for write in writes:
+            if write.status == "made" and write.failed_check != (problem or write.error):
+                write.failed_check = problem or write.error
+                self._save(write)
+
+    def mark_wrong_input(self, step_keys: Collection[str], why: str) -> None:
+        """The writes of these steps were made from a result that has proved wrong."""
+        for write in self:
+            if write.status == "made" and any(site.step_key in step_keys for site in write.origin):
+                write.wrong_input = why
+                self._save(write)
 
     def replaced(self) -> set[str]:
         """The keys of unfinished or carried writes whose target a later plan has written to."""

@@ -10,6 +10,7 @@ _OUTAGE_AFTER = 8
 _PATIENCE, _LONGEST_PAUSE = 1500, 100
 """In units of `retry_delay`: 75 and 5 seconds by default."""
 _LONGEST_RETRY_AFTER = 600
+_MOST_RETRY_AFTER_WAITS = 4
 
 
 class Pacer:
@@ -35,7 +36,7 @@ class Pacer:
 
     @property
     def gave_up(self) -> bool:
-        if self._down_since is None or 0 < self._named_waits <= 4:
+        if self._down_since is None or 0 < self._named_waits <= _MOST_RETRY_AFTER_WAITS:
             return False
         return time.monotonic() - self._down_since >= _PATIENCE * self._unit
 

@@ -44,8 +44,15 @@ class OpenTurn:
     ledger: Ledger
     meter: Meter
 
+    def reopen(self) -> None:
+        """For a plan that is sent again: skipped writes are in doubt, and failed calls may run."""
+        self.ledger.reopen_skipped()
+        self.meter.failures.clear()
+
 
 class Services:
+    """What the nodes of one invocation share: open journals, sandboxes and calls under way."""
+
     def __init__(
         self,
         agent: Agent,

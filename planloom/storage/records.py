@@ -2,7 +2,7 @@
 
 from dataclasses import MISSING, dataclass, field, fields
 from functools import cache, cached_property
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, TypedDict
 
 from planloom.faults import FaultCode, StepError
 from planloom.plan.schema import Kind
@@ -44,9 +44,25 @@ class Site(NamedTuple):
     item: str
     """The index in a fan-out, or the call's place in a statement."""
 
+    @property
+    def plan_step(self) -> tuple[str, str]:
+        return self.plan, self.step
+
+    @property
+    def step_run(self) -> tuple[str, str, str]:
+        return self.plan, self.step, self.run
+
+    @property
+    def step_key(self) -> str:
+        """A JSON step's `run` is its key, and a statement's is `KEY#ATTEMPT`."""
+        return self.run.partition("#")[0]
+
 
 Origin = tuple[Site, ...]
 """A call's site in the turn's plan, and then in each sub-goal down to its own."""
+Effect = Literal["made", "not_applied", "in_doubt"]
+"""What became of one try of a write."""
+QuestionKind = Literal["approval", "in_doubt", "interrupt"]
 
 
 @dataclass
@@ -59,7 +75,7 @@ class Write(Record):
     tool: str = ""
     step: str = ""
     args: dict[str, Any] = field(default_factory=dict)
-    status: Literal["new", "in_doubt", "made", "not_applied", "skipped"] = "new"
+    status: Effect | Literal["new", "skipped"] = "new"
     """It is in doubt from just before the call until its result is known. A person may skip it."""
     tries: int = 0
     failed_replies: int = 0
@@ -251,20 +267,24 @@ class Feedback(Record):
     """The keys of the steps whose results have images or files."""
 
 
+ApprovalScope = TypedDict("ApprovalScope", {"shown": str | None, "try": str | None})
+"""A fingerprint of what the person was shown, and the attempt that a warning was about."""
+
+
 @dataclass
 class Question(Record):
     """A call that waits for a person."""
 
     id: str
-    kind: Literal["approval", "in_doubt", "interrupt"]
+    kind: QuestionKind
     step: str
     name: str
     args: dict[str, Any]
     description: str = ""
     allowed: list[str] = field(default_factory=list)
     fingerprint: str = ""
-    basis: dict[str, str | None] | None = None
-    """What a yes would cover."""
+    basis: ApprovalScope | None = None
+    """What an approval would cover."""
     edited: bool = False
     value: Any = None
     """What a tool passed to `interrupt()`."""
@@ -273,9 +293,9 @@ class Question(Record):
 @dataclass
 class Decision(Record):
     type: Literal["approve", "edit", "reject", "respond"]
-    kind: str = ""
+    kind: QuestionKind | Literal[""] = ""
     fingerprint: str = ""
-    basis: dict[str, str | None] | None = None
+    basis: ApprovalScope | None = None
     args: dict[str, Any] | None = None
     name: str | None = None
     result: Any = None
