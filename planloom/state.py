@@ -14,7 +14,7 @@ Status = Literal[
     "pending", "running", "done", "skipped", "partial", "failed", "rejected", "waiting", "blocked"
 ]
 Recovery = Literal[
-    "exhausted",  # the critic has no further remedy, though a new plan may have one
+    "exhausted",  # the critic has no further recovery, though a new plan may have one
     "abandoned",  # nothing will repair it, so the rest of the plan may go on
     "superseded",  # a later plan took it over with the items that it had
 ]
@@ -23,6 +23,8 @@ Node = Literal[
     "after_agent", "__end__",
 ]  # fmt: skip
 Reason = Literal["round", "failure", "goal_check", "evidence", "claim", "feedback", "message"]
+FROM_USER = ("feedback", "message")
+"""The reasons whose text is the user's own."""
 
 Update = dict[str, Any]
 """What a node returns: new values for some keys of `State`."""
@@ -67,7 +69,7 @@ class StepState(Progress, total=False):
     attempt: int
     """How often its calls have been made anew."""
     remedies: int
-    """How many remedies the critic has tried."""
+    """How many recoveries the critic has tried."""
 
 
 class PlanState(TypedDict, total=False):
@@ -163,6 +165,18 @@ class Request(TypedDict):
     context: dict[str, str]
 
 
+class Spent(TypedDict, total=False):
+    tokens: float
+    tool_calls: float
+    seconds: float
+
+
+class BudgetShare(TypedDict, total=False):
+    tokens: float
+    tool_calls: float
+    steps: float
+
+
 class Turn(TypedDict, total=False):
     id: str
     """The journal's scope. It stays the same across resumes, pauses and forks."""
@@ -185,9 +199,9 @@ class Turn(TypedDict, total=False):
     """How often the executor has run."""
     replans: int
     rounds: int
-    spent_before: dict[str, float]
+    spent_before: Spent
     """What had been spent when the budgets were last renewed."""
-    share: dict[str, float]
+    share: BudgetShare
     """A sub-goal's share of the budgets."""
     nodes: int
     """How many nodes a sub-goal has been through."""

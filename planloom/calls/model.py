@@ -75,6 +75,11 @@ async def call_model(
     return record
 
 
+def reply_name(name: str, attempt: int = 0) -> str:
+    """The name of one request that `call_until_valid` makes."""
+    return f"{name}/{attempt}"
+
+
 async def call_until_valid(
     run: Run,
     role: Role,
@@ -92,7 +97,7 @@ async def call_until_valid(
     follow_up: list[BaseMessage] = []
     for attempt in range(CORRECTIONS + 1):
         request = [*messages, *follow_up]
-        reply = await call_model(run, role, f"{name}/{attempt}", request, listener, step)
+        reply = await call_model(run, role, reply_name(name, attempt), request, listener, step)
         text = read_calls(reply.tool_calls) if reply.tool_calls and read_calls else reply.text
         try:
             if reply.problem:

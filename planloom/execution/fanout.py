@@ -97,7 +97,7 @@ class FanOut:
         if given and given.status not in FINISHED:
             item = Item("blocked", None, "blocked", "its item is missing", given.name)
             item = Item("pending") if given.status == "pending" else item
-            if in_order and source:  # it may yet be mended, and must then come first
+            if in_order and source:  # it may still be repaired, and must then run first
                 await source.ended()
                 self._stopped |= not source.usable
         elif self._stopped:

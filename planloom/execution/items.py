@@ -14,7 +14,7 @@ from planloom.effects.calls import Call, CallSite, WaitingError
 from planloom.execution.jobs import Job
 from planloom.execution.subgoals import Assignment, run_subgoal
 from planloom.execution.thinking import Task, think
-from planloom.faults import DECLINED, FAILURES, StepError
+from planloom.faults import FAILURES, StepError
 from planloom.llm.prompting import data
 from planloom.llm.structured import misfit
 from planloom.llm.tokens import clip, estimate
@@ -24,9 +24,10 @@ from planloom.plan.sandbox.interpreter import Sandbox
 from planloom.plan.schema import Body, Kind, Step
 from planloom.plan.templates import bare, fill, holes
 from planloom.plan.values import as_prompt_text, as_text, fingerprint, plain, preview
+from planloom.run import steps
 from planloom.run.agent import run_check
 from planloom.run.context import Run
-from planloom.storage.records import CallRecord, Item, Site, Write
+from planloom.storage.records import CallRecord, CheckRecord, Item, Site, Write
 from planloom.storage.turn_journal import Position
 
 
@@ -37,8 +38,7 @@ class SkippedError(Exception):
 def ended(error: SkippedError | StepError, name: str = "") -> Item:
     if isinstance(error, SkippedError):
         return Item("skipped")
-    status: Any = "rejected" if error.code in DECLINED else "failed"
-    status = "blocked" if error.code in ("blocked", "budget") else status
+    status = steps.status_for(error.code)
     return Item(status, error.result, error.code, str(error), name, error.internal)
 
 
@@ -63,11 +63,11 @@ async def check_result(run: Run, call: Call) -> None:
     journal, record = run.journal, run.journal.call(call.key)
     if record.by_user and record.value is None:
         return
-    if journal.verdict(call.key) is None:
+    if not (verdict := journal.verdict(call.key)):
         found = await run_check(check, plain(call.args), plain(journal.value(call.key)))
-        journal.note_verdict(call.key, found)
-    if found := journal.verdict(call.key):
-        error = StepError("check", f"the result was refused: {found}", call.key)
+        journal.note_verdict(call.key, verdict := CheckRecord(found))
+    if verdict.fault:
+        error = StepError("check", f"the result was refused: {verdict.fault}", call.key)
         run.ledger.mark_checked(_own_write(run, call.key), str(error))
         raise error
 

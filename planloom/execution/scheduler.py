@@ -124,7 +124,8 @@ class Scheduler:
         if source:
             await source.listed()
             needs += [] if source.many else [source]
-        for other in earlier:  # a pipeline went on past its source's failures, and hides none
+        # Also wait for a pipeline's source, whose failures the pipeline's status does not show.
+        for other in earlier:
             if (upstream := self._source(other)) and upstream not in earlier:
                 earlier.append(upstream)
         # Items that came through a pipeline go on, whatever became of the others.
@@ -192,9 +193,9 @@ class Scheduler:
         if stuck:
             needed = ", ".join(sorted(stuck)[:5])
             error = f"it needs all of {needed}" if job.gaps else f"it needs {needed} first"
-            progress = {"status": "blocked", "failure": "blocked", "error": error}
-        for_good = blockers and all(steps.is_given_up(other.state) for other in blockers)
-        job.state = steps.with_recovery(job.state, "abandoned" if for_good else None)
+            progress = steps.blocked(error)
+        for_good = bool(blockers) and all(steps.is_given_up(other.state) for other in blockers)
+        job.state = steps.abandoned_if(job.state, for_good)
         job.report(progress)
 
     def _conclude(self, job: Job, source: Job | None) -> None:
@@ -211,6 +212,6 @@ class Scheduler:
             # What stopped it is a person's word, or else a failure of the steps that it draws on.
             for_good = not source or steps.is_given_up(source.state) or source.usable
             for_good &= failure not in (None, "budget") and status not in ("waiting", "pending")
-            job.state = steps.with_recovery(job.state, "abandoned" if for_good else None)
+            job.state = steps.abandoned_if(job.state, for_good)
         self._progressed = True
         job.report(progress, ended=True)

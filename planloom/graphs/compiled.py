@@ -145,7 +145,7 @@ class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
             try:
                 turn = _turn_id(merged["configurable"], served)
                 if saver and nested:
-                    bookmark = Bookmark((await services.journal(SCOPE)).rows, merged)
+                    bookmark = Bookmark(await services.journal(SCOPE), merged)
                     own |= {compat.CHECKPOINTER: saver, BOOKMARK: bookmark}
                     turn, before = bookmark.unfinished_turn() or turn, bookmark.last_ending()
                 if incoming:

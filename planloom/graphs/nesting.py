@@ -10,7 +10,8 @@ from langchain_core.runnables import RunnableConfig
 
 from planloom.compat import node_path, parent_runtime
 from planloom.state import State
-from planloom.storage.journal import Journal
+from planloom.storage.records import BookmarkRecord
+from planloom.storage.turn_journal import TurnJournal
 
 SCOPE = "nested"
 BOOKMARK = "__planloom_bookmark"
@@ -19,27 +20,26 @@ BOOKMARK = "__planloom_bookmark"
 class Bookmark:
     """Names the turn that this node of the parent has begun and not finished, or has left open."""
 
-    def __init__(self, journal: Journal, config: RunnableConfig) -> None:
-        self._journal, self._key = journal, f"bookmark/{node_path(config)}"
+    def __init__(self, journal: TurnJournal, config: RunnableConfig) -> None:
+        self._journal, self._node = journal, node_path(config)
         self._parent = parent_runtime(config).execution_info
 
     def unfinished_turn(self) -> str | None:
-        mark, parent = self._journal.get(self._key) or {}, self._parent
-        if not ("turn" in mark and parent):
+        mark, parent = self._journal.bookmark(self._node), self._parent
+        if not (mark.turn and parent):
             return None
-        retried = mark["task"] == parent.task_id and parent.node_attempt > 1
+        retried = mark.task == parent.task_id and parent.node_attempt > 1
         # From the same checkpoint and no retry, it is a sibling's turn.
-        return mark["turn"] if retried or mark["checkpoint"] != parent.checkpoint_id else None
+        return mark.turn if retried or mark.checkpoint != parent.checkpoint_id else None
 
     def last_ending(self) -> Any:
         """As much of the last turn's state as says whether its writes carry over."""
-        return (self._journal.get(self._key) or {}).get("ending", {})
+        return self._journal.bookmark(self._node).ending
 
     async def keep(self, turn: str) -> None:
         if parent := self._parent:
-            await self._put(
-                {"turn": turn, "task": parent.task_id, "checkpoint": parent.checkpoint_id}
-            )
+            mark = BookmarkRecord(turn, parent.task_id, parent.checkpoint_id)
+            await self._journal.put_bookmark(self._node, mark)
 
     async def finish(self, state: State) -> None:
         assert state["outcome"]
@@ -48,8 +48,5 @@ class Bookmark:
             "outcome": {"status": state["outcome"]["status"]},
             "memory": {"carries_writes": True},
         }
-        await self._put({"ending": ending} if state["memory"]["carries_writes"] else {})
-
-    async def _put(self, mark: dict[str, Any]) -> None:
-        if mark != self._journal.get(self._key):
-            await self._journal.put(self._key, mark)
+        mark = BookmarkRecord(ending=ending if state["memory"]["carries_writes"] else {})
+        await self._journal.put_bookmark(self._node, mark)

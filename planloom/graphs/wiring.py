@@ -27,7 +27,7 @@ EDGES: dict[str, dict[str, str]] = {
         "verify answer": "goal_check",
         "answer": "respond",
     },
-    "executor": {"ran": "critic", "needs a yes": "approval"},
+    "executor": {"ran": "critic", "needs approval": "approval"},
     "approval": {"decided": "executor", "feedback": "planner", "stop": "respond"},
     "critic": {
         "retry": "executor",

@@ -8,7 +8,7 @@ from planloom.state import Update
 
 async def before_agent(run: Run) -> Update:
     await run_before(run, "before_agent")
-    runs_given_plan = run.plan_id == GIVEN and not run.turn["history"][-1]["note"]
+    runs_given_plan = run.plan_id == GIVEN and not run.last_note
     return as_edited(run).goto("executor" if runs_given_plan else "planner")
 
 

@@ -18,10 +18,11 @@ from planloom.planning.vetting import vet
 from planloom.run import steps
 from planloom.run.context import Run
 from planloom.state import Update
-from planloom.storage.records import Decision, Question
+from planloom.storage.records import Decision, LastReply, Question
 
 
 async def approval(run: Run) -> Update:
+    """Interrupts. Returns `executor` if decided, `planner` on feedback, or `respond` on a stop."""
     if question := run.turn["question"]:
         return await _question(run, question)
     if not run.turn["waiting"]:
@@ -101,7 +102,7 @@ async def _edited(run: Run, given: Any) -> Update:
     plan = read_plan(given)
     for step in plan.steps:
         step.title = step.title or (None if step.code else step.action)
-    await vet(run, plan)
+    plan = await vet(run, plan)
     text = f"```plan\n{given}\n```" if isinstance(given, str) else compact(plan.dump())
     run = run.after(run.back_to_planner("feedback", "I have edited the plan."))
     update = adopt(run, Proposal(text, plan))
@@ -116,7 +117,7 @@ async def _calls(run: Run, questions: list[Question]) -> Update:
         if reply.decisions is None:
             return _words(run, reply.feedback)
         decided = {q.id: each for q, each in zip(questions, reply.decisions, strict=True)}
-        answered = (kind, decisions.reply_id(value))
+        answered = LastReply(kind, decisions.reply_id(value))
         key = run.journal.note_decisions(run.epoch, decided, run.turn["decisions"], answered)
         said = [d.message for d in reply.decisions if d.type == "reject" and kind == "approval"]
         rejection = "; ".join(dict.fromkeys(filter(None, [run.turn["rejection"], *said])))

@@ -2,7 +2,7 @@
 
 from planloom.concurrency import gather_all
 from planloom.review.judges import critique
-from planloom.review.repair import applied, choose
+from planloom.review.repair import apply_recovery, choose
 from planloom.run import steps
 from planloom.run.context import Run
 from planloom.state import Update
@@ -11,6 +11,7 @@ _MOST_AT_ONCE = 16  # more failures than this are the plan's fault, and not each
 
 
 async def critic(run: Run) -> Update:
+    """Returns `plan` with its recoveries applied, or `drafts` with a critique for `respond`."""
     if drafts := run.state["drafts"]:
         last = {**drafts[-1], "critique": await critique(run, drafts[-1]["text"]) or ""}
         return run.goto("respond") | {"drafts": [*drafts[:-1], last]}
@@ -24,7 +25,7 @@ async def critic(run: Run) -> Update:
         steps.with_recovery(s, "exhausted") if steps.needs_remedy(s) else s for s in run.steps
     ]
     for remedy in filter(None, chosen):
-        states = applied(run, states, remedy)
+        states = apply_recovery(run, states, remedy)
     update: Update = {"plan": {**run.plan, "steps": states}}
     if any(chosen):
         return update | run.goto("executor")

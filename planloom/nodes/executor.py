@@ -16,8 +16,10 @@ from planloom.state import PlanState, StepState, Update
 
 
 async def executor(run: Run) -> Update:
+    """Returns `plan` and the calls' messages, with `critic` or `approval` as the next node."""
     if run.plan_id == GIVEN and run.turn["message"] and not run.turn["passes"]:
-        run = await with_model_hooks(run)  # no planner has, and the goal may reach a model
+        # The planner did not run, so `before_model` has not yet seen the goal.
+        run = await with_model_hooks(run)
     stop = run.turn["stop"]
     if run.under_review and run.turn["reviewed"] != run.plan_id:
         if run.services.can_ask:
@@ -61,12 +63,10 @@ async def executor(run: Run) -> Update:
 def _steps_to_run(run: Run) -> list[StepState]:
     if run.services.distrusts_plans:
         _refuse_unvetted_steps(run)
-    if not run.journal.is_fork(run.plan_id, run.turn["passes"], run.epoch):
+    if run.journal.record_pass(run.plan_id, run.turn["passes"], run.epoch) == run.epoch:
         return run.steps
     # A fork must not replay the reads of the other branch.
-    return [
-        {**step, "key": run.new_key(step)} if steps.is_open(step) else step for step in run.steps
-    ]
+    return [steps.rekeyed(step, run.epoch) if steps.is_open(step) else step for step in run.steps]
 
 
 def _refuse_unvetted_steps(run: Run) -> None:

@@ -11,9 +11,10 @@ from planloom.state import Update
 
 
 async def goal_check(run: Run) -> Update:
+    """Returns the next node: `executor` or `planner` to go on, `approval` to ask, or `respond`."""
     turn, statuses = run.turn, {step["status"] for step in run.steps}
     if run.is_steered and not turn["stop"]:
-        return run.steered()
+        return run.take_user_messages()
     paused = "pending" in statuses and not turn["answer"]
     if turn["stop"] or ("waiting" in statuses and not paused):
         return run.goto("respond")

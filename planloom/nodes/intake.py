@@ -6,6 +6,7 @@ from planloom.run.results import current_steps
 from planloom.run.services import Services
 from planloom.run.turns import GIVEN, fresh_state, is_unfinished
 from planloom.state import FINISHED, Note, Request, State, Turn, Update
+from planloom.storage.records import LastReply
 
 
 async def intake(services: Services, before: State, request: Request) -> Update:
@@ -87,7 +88,7 @@ async def _reopened(services: Services, before: State) -> State:
         "history": [{"plan": GIVEN, "note": None}],
         "rounds": 1,
         "passes": old["passes"],
-        "decisions": [opened.journal.note_decisions(str(old["passes"]), kept, [], ("", ""))],
+        "decisions": [opened.journal.note_decisions(str(old["passes"]), kept, [], LastReply())],
         "next": "executor",
     }
     states = [

@@ -35,6 +35,7 @@ class _Listeners(Listener):
 
 
 async def planner(run: Run) -> Update:
+    """Returns `plan` for `executor`, a pause for `approval`, or an answer to check or send."""
     if run.turn["rounds"] >= run.settings.max_rounds:
         raise BudgetError("max_rounds", run.settings.max_rounds)
     require_progress(run)
@@ -52,7 +53,7 @@ async def planner(run: Run) -> Update:
     except StepError as error:
         if error.code == "budget":
             raise
-        note = run.turn["history"][-1]["note"] if run.turn["history"] else None
+        note = run.last_note
         unmet = [*run.turn["unmet"], *([note["text"]] if note and note["text"] else []), str(error)]
         return run.goto("respond", unmet=unmet) | {"plan": steps.without(run.plan, "answer")}
     finally:
@@ -97,7 +98,7 @@ def _needs_verifying(run: Run) -> bool:
     """Whether an answer in the planner's own words must first pass the goal check."""
     if not run.steps or run.turn["judged"] == run.plan_id:
         return False
-    note = run.turn["history"][-1]["note"]
+    note = run.last_note
     unfinished = (Step.read(step) for step in run.steps if step["status"] not in FINISHED)
     drops_writes = (
         note

@@ -18,10 +18,11 @@ _REVISIONS_FOR_A_CHECK = 2
 
 
 async def respond(run: Run) -> Update:
+    """Returns the answer and `outcome`, or else a draft for `critic` or a note for `planner`."""
     settings, drafts = run.settings, run.state["drafts"]
     checked = run.agent.checks.answer is not None
     if run.is_steered and not (run.turn["stop"] or drafts):
-        return run.steered()
+        return run.take_user_messages()
     if drafts:
         last, allowed = drafts[-1], max(settings.refine, _REVISIONS_FOR_A_CHECK * checked)
         if not last["critique"] or len(drafts) > allowed or not has_writer(run):

@@ -8,6 +8,7 @@ from planloom.llm.prompting import data, media_of, prompt, with_media
 from planloom.llm.tokens import clip, size_of
 from planloom.plan.values import compact
 from planloom.run.context import Run
+from planloom.run.turns import messages_since_goal
 from planloom.state import CALL_MESSAGE, Memory
 
 
@@ -75,8 +76,5 @@ def earlier_messages(run: Run) -> tuple[str, list[BaseMessage]]:
 
 def later_messages(run: Run) -> list[str]:
     """What middleware or a tool has added to the thread since the goal, in the user's name."""
-    messages = run.state.get("messages", [])
-    ids = [each.id for each in messages]
-    since = messages[ids.index(run.turn["message"]) :] if run.turn["message"] in ids else []
-    texts = (each.text.strip() for each in since if each.type == "human")
+    texts = (each.text.strip() for each in messages_since_goal(run.state) if each.type == "human")
     return [text for text in texts if text not in run.turn["goal"]]

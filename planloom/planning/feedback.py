@@ -14,7 +14,7 @@ from planloom.run import steps
 from planloom.run.context import Run
 from planloom.run.ledger import relation
 from planloom.run.results import named_values, names_of
-from planloom.state import Note, Round, StepState
+from planloom.state import FROM_USER, Note, Round, StepState
 from planloom.storage.records import CallRecord, Feedback, Site, Write
 
 _GLIMPSE = 1000
@@ -22,6 +22,7 @@ _GLIMPSE = 1000
 _USED = 4000
 """Tokens of a result that a later step has drawn on."""
 _ROWS = 100
+_LONG_VALUE = 206
 _LISTED_WRITES, _LISTED_STEPS, _LISTED_CALLS = 3000, 200, 40
 _LEADS = {
     "round": "",
@@ -110,6 +111,10 @@ def _call_text(run: Run, call: CallRecord) -> str:
     return call_text(tool.python_name if tool else call.tool, call.args)
 
 
+def _result_label(run: Run, call: CallRecord) -> str:
+    return f"{_call_text(run, call)} gave"
+
+
 def _results(run: Run, states: list[StepState], printed: bool) -> dict[str, Any]:
     """By variable, or by call where no variable holds them. If the plan printed, only writes."""
     journal = run.journal
@@ -131,7 +136,7 @@ def _results(run: Run, states: list[StepState], printed: bool) -> dict[str, Any]
             values[f"{_where(state)} made calls that gave"] = [journal.value(k) for k, _ in listed]
             continue
         for key, call in listed:
-            text = f"{_call_text(run, call)} gave"
+            text = _result_label(run, call)
             values[f"{text} next" if text in values else text] = journal.value(key)
     return values
 
@@ -145,23 +150,22 @@ def _computed_writes(run: Run, states: list[StepState], shown: dict[str, Any]) -
         or (state.get("variables") and " for " in state.get("code", ""))
     ]
     calls = (call for state in computed for _, call in run.journal.calls_of(state["key"]))
-    made = [
-        c for c in calls if c.write and not c.failure and f"{_call_text(run, c)} gave" not in shown
-    ]
+    made = [c for c in calls if c.write and not c.failure and _result_label(run, c) not in shown]
     listed = "; ".join(_call_text(run, call) for call in made[:_LISTED_STEPS])
     return f"Writes made: {data(clip(listed, _GLIMPSE))}" if made else None
 
 
-def _without_repeats(lines: list[str]) -> list[str]:
-    """A long line that has just been shown is not shown again."""
+def _value_lines(labelled: list[tuple[str, str]]) -> list[str]:
+    """A long value that has just been shown is not shown again."""
     seen: dict[str, str] = {}
-    kept = []
-    for line in lines:
-        head, _, value = line.partition(" <data>")
-        repeated = len(value) > 200 and value in seen
-        kept.append(f"{head} the same as {seen[value].removesuffix(' =')}" if repeated else line)
-        seen.setdefault(value, head)
-    return kept
+    lines = []
+    for label, text in labelled:
+        shown = data(text)
+        if len(shown) > _LONG_VALUE and text in seen:
+            shown = f"the same as {seen[text]}"
+        lines.append(f"{label}{' =' * label.isidentifier()} {shown}")
+        seen.setdefault(text, label)
+    return lines
 
 
 def _where(state: StepState) -> str:
@@ -199,7 +203,7 @@ def _news(run: Run, note: Note | None, plan_id: str, failed: bool) -> str:
     todo = run.plan.get("todo") and f"Still to do: {compact(run.plan['todo'])}"
     if not note or (note["reason"] == "round" and not failed):
         return sections(reused, todo or None)
-    from_user = note["reason"] in ("feedback", "message")
+    from_user = note["reason"] in FROM_USER
     said = note["text"] if from_user or not note["text"] else data(note["text"])
     inputs = run.scope.inputs if note["reason"] == "message" else {}
     keeps_lessons = run.runtime.store is not None and run.settings.user_id and not from_user
@@ -236,22 +240,21 @@ def show_round(run: Run, round_: Round, limit: int, final: bool = False) -> Show
     views = {name: fitted(value, most_for(name)) for name, value in values.items()}
     most = allowance([printed, *(text for text, _ in views.values())], limit)
     views |= {n: fitted(values[n], most) for n, (text, _) in views.items() if estimate(text) > most}
-    lines = [
-        f"{name}{' =' * name.isidentifier()} {data(text)}" for name, (text, _) in views.items()
-    ]
+    labelled = [(name, text) for name, (text, _) in views.items()]
     if printed:
-        lines.insert(0, f"Printed: {data(shown := clip(printed, most))}")
+        labelled.insert(0, ("Printed:", shown := clip(printed, most)))
+    lines = _value_lines(labelled)
     cut = [name for name, (_, whole) in views.items() if not whole]
     if cut or (printed and shown != printed):
         lines.append("Some of that is cut. Code still has all of it: print a slice, or use think.")
 
     stubs = [f"{name}: {preview(shape(value), 100)}" for name, value in values.items()]
     stub = f"(No longer shown: print what you need.) {data(clip('; '.join(stubs), 100))}"
-    said = round_["note"] and round_["note"]["reason"] in ("feedback", "message")
+    said = round_["note"] and round_["note"]["reason"] in FROM_USER
     media = [s["key"] for s in states if any(media_in(values.get(name)) for name in names_of(s))]
     feedback = Feedback(
         sections(
-            clip("\n".join(_without_repeats(lines)), limit * 2),
+            clip("\n".join(lines), limit * 2),
             _computed_writes(run, states, values),
             troubles,
             news,

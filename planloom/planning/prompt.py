@@ -20,6 +20,7 @@ from planloom.planning.memory import recall
 from planloom.redaction import is_secret
 from planloom.run.context import Run
 from planloom.run.results import combine
+from planloom.state import FROM_USER
 from planloom.storage.records import Feedback
 
 _BACKGROUND = 4000
@@ -140,11 +141,7 @@ def _rounds(run: Run, shown: list[Feedback], limit: int) -> list[BaseMessage]:
     messages: list[BaseMessage] = []
     if first:
         done = [each for each in run.turn["history"][:first] if each["note"]]
-        said = [
-            n["text"]
-            for each in done
-            if (n := each["note"]) and n["reason"] in ("feedback", "message")
-        ]
+        said = [n["text"] for each in done if (n := each["note"]) and n["reason"] in FROM_USER]
         gone = sections("Their variables remain.", *(f"The user wrote: {text}" for text in said))
         messages += [AIMessage(f"({first} earlier rounds are left out.)"), HumanMessage(gone)]
     for reply, stub in stubs[first:]:

@@ -27,7 +27,7 @@ async def propose(run: Run, conversation: Conversation, listener: Listener) -> P
         replies.append(text)
         proposal = read_proposal(run, text)
         if proposal.plan:
-            await vet(run, proposal.plan)
+            proposal.plan = await vet(run, proposal.plan)
             _require_offered(run, proposal.plan)
             if len(replies) == 1 and (raised := [*too_fine(run, proposal.plan)]):
                 raise PlanError(*raised[:10])
@@ -76,7 +76,7 @@ def _given_up(run: Run, refused: list[str]) -> list[str]:
 def adopt(run: Run, proposal: Proposal) -> Update:
     """The update that adds the proposal to the turn's history, and puts its plan in place."""
     history, new = run.turn["history"], proposal.plan
-    note = history[-1]["note"] if history else None
+    note = run.last_note
     unfinished = list(filter(steps.is_open, run.steps))
     plan, revisions = steps.without(run.plan, "answer"), run.state["revisions"]
     # An answer may well do without a statement that only looked something up.

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from planloom.faults import StopError
 from planloom.run.context import Run
+from planloom.state import FROM_USER
 
 _IDLE_ROUNDS = 10
 """Enough to look a few times whether a job has ended."""
@@ -17,7 +18,7 @@ def require_progress(run: Run) -> None:
     history = run.turn["history"]
     if len(history) <= _IDLE_ROUNDS + 1:
         return
-    if (note := history[-1]["note"]) and note["reason"] in ("feedback", "message"):
+    if (note := history[-1]["note"]) and note["reason"] in FROM_USER:
         return
     rounds = []
     for this, following in pairwise(history):

@@ -13,7 +13,7 @@ from planloom.run import steps
 from planloom.run.agent import plan_fault
 from planloom.run.budget import MAX_EQUAL_FAILURES
 from planloom.run.context import Run
-from planloom.state import FINISHED, StepState
+from planloom.state import FINISHED, FROM_USER, StepState
 
 _MOST_THINKING = 12
 _MOST_ALIKE = 100
@@ -49,16 +49,17 @@ def _new_steps(run: Run, plan: Plan, finished: list[StepState]) -> Iterator[Step
             yield step
 
 
-async def vet(run: Run, plan: Plan) -> None:
-    """Raise a PlanError with all that is wrong. Steps that restate finished ones are dropped."""
+async def vet(run: Run, plan: Plan) -> Plan:
+    """The plan without steps that restate finished ones. Raises PlanError with all that's wrong."""
     finished = [step for step in run.steps if step["status"] in FINISHED]
-    plan.steps = [*_new_steps(run, plan, finished)]
+    plan = plan.model_copy(update={"steps": [*_new_steps(run, plan, finished)]})
     kept = steps.kept_steps(run.steps, {step.id for step in plan.steps})
     wrong = [*map(str, validate(plan, rules_for(run, kept)))] or [*_refusals(run, plan)]
     if not wrong and (found := await plan_fault(run.agent.checks, plan)):
         wrong = [found]
     if wrong:
         raise PlanError(*wrong[:30])
+    return plan
 
 
 def _refusals(run: Run, plan: Plan) -> Iterator[str]:
@@ -80,8 +81,7 @@ def _refusals(run: Run, plan: Plan) -> Iterator[str]:
 
 
 def _repeats_failed_plan(run: Run, plan: Plan) -> bool:
-    note = run.turn["history"][-1]["note"] if run.turn["history"] else None
-    if note and note["reason"] in ("feedback", "message"):
+    if (note := run.last_note) and note["reason"] in FROM_USER:
         return False
     new = set(map(steps.signature, plan.steps))
     revisions = (each["steps"] for each in run.state["revisions"] if each["reason"] != "message")

@@ -173,9 +173,10 @@ class Records:
     def _shown(self, traced: Traced) -> list[ShownCall]:
         """The calls worth reading: those that went wrong, and then the first."""
         journal, of_items = self.journal, {i.result: i.error for i in traced.record.items}
+        checks = [journal.verdict(call.key) for call in traced.calls]
         faults = [
-            call.record.error or of_items.get(call.key) or journal.verdict(call.key) or ""
-            for call in traced.calls
+            call.record.error or of_items.get(call.key) or (check.fault if check else None) or ""
+            for call, check in zip(traced.calls, checks, strict=True)
         ]
         chosen = sorted(range(len(faults)), key=lambda at: not faults[at])[:_MOST_CALLS]
         shown = []
@@ -183,7 +184,7 @@ class Records:
             call = traced.calls[at]
             number = (at if traced.step.code else call.place[0]) + 1
             value = without_media(journal.value(call.key))
-            passed = journal.verdict(call.key) == ""
+            passed = (check := checks[at]) is not None and not check.fault
             shown.append(ShownCall(call.record, number, value, faults[at], passed))
         return shown
 

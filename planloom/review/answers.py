@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
-from planloom.calls.model import call_model, call_until_valid, exchange
+from planloom.calls.model import call_model, call_until_valid, exchange, reply_name
 from planloom.faults import StepError, StopError
 from planloom.llm.prompting import CITE, Instructions, data, media_of, prompt, sections, with_media
 from planloom.llm.structured import instruction
@@ -188,7 +188,7 @@ async def _by_model(run: Run, outcome: Outcome, may_send_back: bool, speaker: Sp
         return answer
 
     name = f"{run.epoch}/answer/{may_send_back}"
-    reply = await call_model(run, "respond", f"{name}/0", messages, speaker)
+    reply = await call_model(run, "respond", reply_name(name), messages, speaker)
     if reply.problem and speaker.spoken:  # it has been seen, so it cannot be replaced
         return Answer(reply.text, [f"the answer is not whole: {reply.problem}"])
     written: Answer = await call_until_valid(run, "respond", name, messages, read, speaker)

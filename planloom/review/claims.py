@@ -4,7 +4,7 @@ import contextlib
 
 from langchain_core.messages import BaseMessage
 
-from planloom.calls.model import approves, judge, question_for_judge
+from planloom.calls.model import approves, judge, question_for_judge, reply_name
 from planloom.faults import StopError
 from planloom.llm.prompting import CLAIM_CHECK, data
 from planloom.llm.tokens import clip
@@ -67,7 +67,7 @@ def is_suspect(run: Run) -> bool:
     """Whether an action is known to have been asked for, and no call has taken one."""
     if any((note := each["note"]) and note["reason"] == "claim" for each in run.turn["history"]):
         return applies(run)
-    reply = run.journal.reply(f"{_name(run)}/0")
+    reply = run.journal.reply(reply_name(_name(run)))
     return bool(reply and not approves(reply.text) and applies(run))
 
 
@@ -77,7 +77,7 @@ async def false_claim(run: Run, answer: str) -> str | None:
         return None
     name = _name(run)
     with contextlib.suppress(StopError):
-        begun = run.services.is_under_way(name) or run.journal.reply(f"{name}/0")
+        begun = run.services.is_under_way(name) or run.journal.reply(reply_name(name))
         if begun and not await run.services.once(name, lambda: _action_asked(run)):
             return None
         messages = _messages(run, _NOTHING_CLAIMED, answer)

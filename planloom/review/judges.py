@@ -72,10 +72,10 @@ async def judge_progress(run: Run, finished: bool) -> str | None:
     return await judge(run, "goal_check", f"{run.epoch}/goal", messages)
 
 
-def _unread_results(run: Run) -> list[str]:
-    """The results of the plan's writes that its code ignores, unless they speak for themselves."""
+def _unread_results(run: Run) -> list[tuple[str, str]]:
+    """Each write whose result the plan ignores, with that result, unless it speaks for itself."""
     states = [step for step in run.steps if step["plan"] == run.plan_id and "code" in step]
-    found: list[str] = []
+    found: list[tuple[str, str]] = []
     read_later: set[str] = set()
     for state in reversed(states):
         tree = parse_code(state["code"])
@@ -93,7 +93,7 @@ def _unread_results(run: Run) -> list[str]:
         for key, call in run.journal.calls_of(state["key"]):
             value = run.journal.value(key) if call.write and not call.failure else None
             if value is not None and value is not True and not flags_success(value):
-                found.append(f"{call_text(call.tool, call.args)} gave {preview(value, 400)}")
+                found.append((call_text(call.tool, call.args), preview(value, 400)))
     return found
 
 
@@ -102,10 +102,9 @@ async def judge_writes(run: Run) -> str | None:
     if not (_has_judge(run) and (results := _unread_results(run))):
         return None
     # Results that are alike say the same, so the unusual ones must not be crowded out.
-    kinds = {
-        "".join(c for c in each.partition(" gave ")[2] if not c.isdigit()): each for each in results
-    }
-    listed = "\n".join(results if len(results) <= 20 else kinds.values())
+    kinds = {"".join(c for c in value if not c.isdigit()): (call, value) for call, value in results}
+    shown = results if len(results) <= 20 else kinds.values()
+    listed = "\n".join(f"{call} gave {value}" for call, value in shown)
     limit = min(await run.services.prompt_limit("goal_check") // 2, _EVIDENCE)
     messages = question_for_judge(_WENT_THROUGH, data(clip(listed, limit)))
     return await judge(run, "goal_check", f"{run.epoch}/writes", messages)

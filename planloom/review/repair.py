@@ -192,8 +192,8 @@ def _dependents(states: list[StepState], target: str) -> set[str]:
     return found
 
 
-def applied(run: Run, states: list[StepState], remedy: Remedy) -> list[StepState]:
-    """The steps, with the remedy in place."""
+def apply_recovery(run: Run, states: list[StepState], remedy: Remedy) -> list[StepState]:
+    """Report it and record it in the journal. Returns the steps as they are to run next."""
     by_id = {state["id"]: state for state in states}
     error, is_redo = by_id[remedy.failed].get("error", ""), remedy.target != remedy.failed
     kind = "redo" if is_redo else "repair" if remedy.fields else "retry"
@@ -208,7 +208,7 @@ def applied(run: Run, states: list[StepState], remedy: Remedy) -> list[StepState
     failed = by_id[remedy.failed]
     # A repaired check is held against the result that is there.
     failed = steps.reopened(failed, new_attempt=remedy.fields.keys() != {"check"})
-    by_id[remedy.failed] = {**failed, "remedies": failed.get("remedies", 0) + 1}
+    by_id[remedy.failed] = steps.count_recovery(failed)
     return list(by_id.values())
 
 
@@ -219,5 +219,6 @@ def _redone(run: Run, states: list[StepState], target: StepState, why: str) -> d
     keys = {state["key"] for state in redone}
     run.ledger.mark_wrong_input(keys, f"it was built on a wrong result of {target['id']}")
     drafts = [Item("failed", i.result, "check", why) for i in run.journal.step(target["key"]).items]
-    run.journal.note_step(run.new_key(target), StepRecord({"status": "pending"}, drafts))
-    return {state["id"]: steps.reopened(state, key=run.new_key(state)) for state in redone}
+    anew = {state["id"]: steps.reopened(steps.rekeyed(state, run.epoch)) for state in redone}
+    run.journal.note_step(anew[target["id"]]["key"], StepRecord({"status": "pending"}, drafts))
+    return anew

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from planloom.faults import BudgetError
 from planloom.settings import Settings
-from planloom.state import Tokens, Turn, Usage
+from planloom.state import Spent, Tokens, Turn, Usage
 from planloom.storage.records import CallRecord, ReplyRecord
 from planloom.storage.turn_journal import TurnJournal
 
@@ -78,10 +78,10 @@ class Meter:
         usage: Usage = totals | {"by_role": by_role, "tool_calls": self.spent["", "tool_calls"]}
         return usage
 
-    def baseline(self) -> dict[str, float]:
+    def baseline(self) -> Spent:
         """What has been spent so far, for budgets that start now."""
-        spent = {"tokens": self.spent["", "tokens"], "tool_calls": self.spent["", "tool_calls"]}
-        return {**spent, "seconds": self.clock()}
+        tokens, tool_calls = self.spent["", "tokens"], self.spent["", "tool_calls"]
+        return {"tokens": tokens, "tool_calls": tool_calls, "seconds": self.clock()}
 
 
 def _sum(counts: list[int | None]) -> int | None:

@@ -23,8 +23,9 @@ from planloom.run.budget import Budget, Meter
 from planloom.run.ledger import Ledger
 from planloom.run.results import value_of
 from planloom.run.services import Services
+from planloom.run.turns import messages_since_goal
 from planloom.settings import Settings
-from planloom.state import Node, PlanState, Reason, State, StepState, Turn, Update
+from planloom.state import Node, Note, PlanState, Reason, State, StepState, Turn, Update
 from planloom.storage.records import CallRecord, Decision, Origin
 from planloom.storage.turn_journal import TurnJournal
 
@@ -64,6 +65,8 @@ class Halt:
 
 @dataclass(frozen=True, eq=False)
 class Run:
+    """One run of a node. The node reads `state`, works through the rest, and returns an update."""
+
     state: State
     services: Services
     scope: Scope
@@ -103,6 +106,11 @@ class Run:
     @property
     def plan_id(self) -> str:
         return self.turn["history"][-1]["plan"] if self.turn["history"] else ""
+
+    @property
+    def last_note(self) -> Note | None:
+        """Why the planner is asked again after its last reply, if it is."""
+        return self.turn["history"][-1]["note"] if self.turn["history"] else None
 
     @property
     def root(self) -> "Run":
@@ -175,10 +183,7 @@ class Run:
     @cached_property
     def goal_media(self) -> list[dict[str, Any]]:
         """The images and files that came with the goal."""
-        root = self.root
-        messages = root.state.get("messages", [])
-        ids = [each.id for each in messages]
-        since = messages[ids.index(root.turn["message"]) :] if root.turn["message"] in ids else []
+        since = messages_since_goal(self.root.state)
         return [block for each in since if each.type == "human" for block in media_of(each)]
 
     @property
@@ -217,10 +222,6 @@ class Run:
         }
         return found | {name: self.scope.inputs[name] for name in names & self.scope.inputs.keys()}
 
-    def new_key(self, step: StepState) -> str:
-        """A place in the journal that holds none of the step's earlier results."""
-        return f"{self.epoch}+{step['id']}"
-
     async def record(self, key: str, record: CallRecord) -> None:
         """Return once a call's result is durable, and counted."""
         record.end = self.meter.clock()
@@ -250,7 +251,8 @@ class Run:
         update = self.back_to_planner("feedback", text, goal=goal, waiting=None, question=None)
         return update | {"messages": [HumanMessage(text, id=f"planloom-user-{self.epoch}")]}
 
-    def steered(self) -> Update:
+    def take_user_messages(self) -> Update:
+        """Empty the inbox, and return the update that takes its messages to the planner."""
         texts = []
         while not self.services.inbox.empty():
             texts.append(str(self.services.inbox.get()))

@@ -9,7 +9,7 @@ tries to repair it have gone.
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, cast
 
-from planloom.faults import DECLINED, FAILURES
+from planloom.faults import DECLINED, FAILURES, FaultCode
 from planloom.plan.order import Tools, may_write
 from planloom.plan.schema import Plan, Step
 from planloom.plan.values import fingerprint, preview
@@ -54,23 +54,51 @@ def with_recovery(step: StepState, recovery: Recovery | None) -> StepState:
     return {**step, "recovery": recovery} if recovery else _without(step, "recovery")
 
 
-def reopened(step: StepState, *, new_attempt: bool = False, key: str | None = None) -> StepState:
-    """With `new_attempt` its failed calls are made anew, and with a new `key` all of them."""
+def reopened(step: StepState, *, new_attempt: bool = False) -> StepState:
+    """With `new_attempt` its failed calls are made anew. If it is `rekeyed`, all of them are."""
     new = with_recovery(progressed(step, {"status": "pending"}), None)
     if new_attempt:
         new["attempt"] = step.get("attempt", 0) + 1
-    return {**new, "key": key or step["key"]}
+    return new
 
 
 def repaired(step: StepState, fields: Mapping[str, Any]) -> StepState:
     return cast(StepState, {**step, **fields})
 
 
+def count_recovery(step: StepState) -> StepState:
+    return {**step, "remedies": step.get("remedies", 0) + 1}
+
+
+def step_key(epoch: str, step_id: str) -> str:
+    """A place in the journal that holds none of the step's results from other runs of a node."""
+    return f"{epoch}+{step_id}"
+
+
+def rekeyed(step: StepState, epoch: str) -> StepState:
+    return {**step, "key": step_key(epoch, step["id"])}
+
+
+def abandoned_if(step: StepState, permanent: bool) -> StepState:
+    """For a step that was stopped by another, or by a person."""
+    return with_recovery(step, "abandoned" if permanent else None)
+
+
+def blocked(error: str) -> Progress:
+    return {"status": "blocked", "failure": "blocked", "error": error}
+
+
+def status_for(code: FaultCode) -> Status:
+    if code in DECLINED:
+        return "rejected"
+    return "blocked" if code in ("blocked", "budget") else "failed"
+
+
 def completed(step: StepState, plan_id: str, epoch: str) -> StepState:
     """A step that was added through `update_state` lacks the fields that the runtime keeps."""
     if "key" in step:
         return step
-    return {"status": "pending", "plan": plan_id, "key": f"{epoch}+{step['id']}", **step}
+    return {"status": "pending", "plan": plan_id, "key": step_key(epoch, step["id"]), **step}
 
 
 def left_undone(step: StepState) -> StepState:
@@ -131,7 +159,7 @@ class NewSteps:
         early = not self._written and self._known.issuperset(step.after)
         self._known.add(step.id)
         # The keys differ, so a read that was started early is never taken for one after a write.
-        key = f"{self._plan}{'.' if early else '+'}{step.id}"
+        key = f"{self._plan}.{step.id}" if early else step_key(self._plan, step.id)
         state = {"id": step.id, **step.dump(), "status": "pending", "plan": self._plan, "key": key}
         return cast(StepState, state), early
 

@@ -17,6 +17,13 @@ def goal_messages(messages: list[AnyMessage]) -> list[AnyMessage]:
     return messages[start:]
 
 
+def messages_since_goal(state: State) -> list[AnyMessage]:
+    """The goal's own message, and those after it."""
+    messages, goal = state.get("messages", []), state["turn"]["message"]
+    ids = [each.id for each in messages]
+    return messages[ids.index(goal) :] if goal in ids else []
+
+
 def fresh_state(turn: str, started: str, goal: str, message: str | None = None) -> State:
     return {
         "turn": {

@@ -302,6 +302,15 @@ class Decision(Record):
     message: str = ""
 
 
+class LastReply(NamedTuple):
+    """What a person last answered. Both are empty for decisions that were only carried over."""
+
+    kind: str = ""
+    """Of the question."""
+    fingerprint: str = ""
+    """Of the reply."""
+
+
 @dataclass
 class Interrupts(Record):
     """The `interrupt()` calls inside one tool call."""
@@ -318,3 +327,31 @@ class Interrupts(Record):
 class SubGoalRecord(Record):
     label: str
     state: State
+
+
+@dataclass
+class CheckRecord(Record):
+    fault: str | None
+    """What a user's check found wrong with a result, or None if it passed."""
+
+
+@dataclass
+class PassRecord(Record):
+    epoch: str
+    """The run of the executor that began the pass."""
+
+
+@dataclass
+class ReadAhead(Record):
+    item: str
+    """Where the read was made, ahead of the loop that then asked for it."""
+
+
+@dataclass
+class BookmarkRecord(Record):
+    """The turn that a node of a parent graph has begun, or how its last one ended."""
+
+    turn: str | None = None
+    task: str | None = None
+    checkpoint: str | None = None
+    ending: dict[str, Any] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""A turn's journal as typed records. No other module knows its keys.
+"""A turn's journal as typed records. Only `Write.key` builds a key elsewhere.
 
 | Key | Record |
 |---|---|
@@ -7,13 +7,15 @@
 | `pass/…` | the checkpoint that a pass of the executor started from, which reveals a fork |
 | `step/STEP` | a step's status, and the keys of its items' results |
 | `call/STEP/ITEM/ATTEMPT/FINGERPRINT` | the result of a tool call, or of a step of another kind |
-| `ahead/STEP/…` | which read that was made ahead of a loop belongs to one of its calls |
+| `ahead/call/STEP/…` | which read that was made ahead of a loop belongs to one of its calls |
 | `write/FINGERPRINT/N` | a side effect: its intent, then what became of it |
 | `model/…` | a model's reply and its usage |
 | `verdict/CALL` | what a user's check said of a result |
 | `interrupt/CALL` | what a tool has asked through `interrupt()` |
 | `agent/STEP/ITEM/…` | a sub-goal's own state |
 | `state/EPOCH/N` | what middleware or a tool changed in the state during a node |
+| `hook/…` | what must outlast an interrupt of middleware's hooks |
+| `bookmark/NODE` | in a journal of its own: the turn that a node of a parent graph has begun |
 | `ask/…`, `decided/…` | calls put to a person, and the decisions |
 """
 
@@ -25,12 +27,17 @@ from planloom.plan.values import compact, fingerprint
 from planloom.storage import migrations
 from planloom.storage.journal import Journal
 from planloom.storage.records import (
+    BookmarkRecord,
     CallRecord,
+    CheckRecord,
     Decision,
     Feedback,
     Interrupts,
+    LastReply,
+    PassRecord,
     PlanRecord,
     Question,
+    ReadAhead,
     Record,
     ReplyRecord,
     StepRecord,
@@ -120,12 +127,11 @@ class TurnJournal:
     def note_feedback(self, plan_id: str, feedback: Feedback) -> None:
         self._note(f"feedback/{plan_id}", feedback)
 
-    def is_fork(self, plan_id: str, number: int, epoch: str) -> bool:
-        """Record this pass of the executor, and say whether another checkpoint began it first."""
-        if first := self.rows.get(key := f"pass/{plan_id}/{number}"):
-            return bool(first["epoch"] != epoch)
-        self.rows.note(key, {"epoch": epoch})
-        return False
+    def record_pass(self, plan_id: str, number: int, epoch: str) -> str:
+        """The run of the executor that first began this pass. On a fork it is not this one."""
+        if not (first := self._get(PassRecord, key := f"pass/{plan_id}/{number}")):
+            self._note(key, first := PassRecord(epoch))
+        return first.epoch
 
     def step(self, key: str) -> StepRecord:
         return self._get(StepRecord, f"step/{key}") or StepRecord()
@@ -178,11 +184,11 @@ class TurnJournal:
         return self._json_texts.get(fingerprint(text := compact(value)), text)
 
     def read_ahead(self, position: Position, request: str) -> str | None:
-        found = self.rows.get(f"ahead/{position.call_key(request)}")
-        return found["item"] if found else None
+        found = self._get(ReadAhead, f"ahead/{position.call_key(request)}")
+        return found.item if found else None
 
     def note_read_ahead(self, position: Position, request: str, item: str) -> None:
-        self.rows.note(f"ahead/{position.call_key(request)}", {"item": item})
+        self._note(f"ahead/{position.call_key(request)}", ReadAhead(item))
 
     def writes(self) -> Iterator[Write]:
         return (write for _, write in self._all(Write, "write/"))
@@ -210,13 +216,11 @@ class TurnJournal:
     async def put_reply(self, name: str, record: ReplyRecord) -> None:
         await self._put(f"model/{name}", record)
 
-    def verdict(self, call: str) -> str | None:
-        """What a user's check found wrong: nothing if it passed, and None if it has not run."""
-        found = self.rows.get(f"verdict/{call}")
-        return found["fault"] or "" if found else None
+    def verdict(self, call: str) -> CheckRecord | None:
+        return self._get(CheckRecord, f"verdict/{call}")
 
-    def note_verdict(self, call: str, fault: str | None) -> None:
-        self.rows.note(f"verdict/{call}", {"fault": fault})
+    def note_verdict(self, call: str, record: CheckRecord) -> None:
+        self._note(f"verdict/{call}", record)
 
     def interrupts(self, call: str) -> Interrupts:
         return self._get(Interrupts, f"interrupt/{call}") or Interrupts()
@@ -238,6 +242,13 @@ class TurnJournal:
 
     def note_hook(self, about: str, value: list[Any]) -> None:
         self.rows.note(f"hook/{about}", {"value": value})
+
+    def bookmark(self, node: str) -> BookmarkRecord:
+        return self._get(BookmarkRecord, f"bookmark/{node}") or BookmarkRecord()
+
+    async def put_bookmark(self, node: str, record: BookmarkRecord) -> None:
+        if record != self._get(BookmarkRecord, key := f"bookmark/{node}"):
+            await self._put(key, record)
 
     def subgoal(self, key: str) -> SubGoalRecord | None:
         return self._get(SubGoalRecord, key)
@@ -267,15 +278,14 @@ class TurnJournal:
                 found.setdefault(question, Decision.load(decision))
         return found
 
-    def last_reply(self, keys: list[str]) -> tuple[str, str] | None:
-        """The kind of the last question that was answered, and the fingerprint of the reply."""
+    def last_reply(self, keys: list[str]) -> LastReply | None:
         reply = migrations.upgrade_decisions(self.rows[keys[-1]])["reply"] if keys else None
-        return (reply[0], reply[1]) if reply else None
+        return LastReply(*reply) if reply else None
 
     def note_decisions(
-        self, epoch: str, decided: Mapping[str, Decision], before: list[str], reply: tuple[str, str]
+        self, name: str, decided: Mapping[str, Decision], before: list[str], reply: LastReply
     ) -> str:
         stored = {question: decision.dump() for question, decision in decided.items()}
-        key = f"decided/{epoch}/{fingerprint(stored)}"
+        key = f"decided/{name}/{fingerprint(stored)}"
         self.rows.note(key, {"decisions": stored, "before": before, "reply": list(reply)})
         return key
