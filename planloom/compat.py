@@ -1,4 +1,4 @@
-"""LangGraph's private and beta names, other than methods that we override.
+"""LangGraph's and LangChain's private and beta names, other than methods that we override.
 
 tests/test_compat.py holds each one.
 """
@@ -8,11 +8,14 @@ import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
-from typing import Any, Final
+from typing import Any, Final, get_args
 
+from langchain_core.language_models._compat_bridge import message_to_events
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.tracers._streaming import _V2StreamingCallbackHandler
+from langchain_core.tracers.event_stream import _AstreamEventsCallbackHandler
 from langgraph._internal import _constants as keys
 from langgraph._internal._config import ensure_config
 from langgraph._internal._scratchpad import PregelScratchpad
@@ -21,7 +24,7 @@ from langgraph.graph import add_messages
 from langgraph.graph.message import push_message
 from langgraph.pregel._messages import StreamMessagesHandler
 
-__all__ = ["CHECKPOINTER", "ensure_config"]
+__all__ = ["CHECKPOINTER", "ensure_config", "message_to_events"]
 
 CHECKPOINTER = keys.CONFIG_KEY_CHECKPOINTER
 DELTA_COUNTERS: Final = "counters_since_delta_snapshot"
@@ -69,9 +72,30 @@ def node_path(config: RunnableConfig) -> str:
     return re.sub(r":[^|]*", "", config["configurable"].get("checkpoint_ns", ""))
 
 
-def streams_messages(config: RunnableConfig) -> bool:
+def is_omitted(hint: Any, side: str) -> bool:
+    """Whether a state key is marked to be left out of the `input` or the `output`."""
+    # By name, since importing LangChain's agents takes a good part of a second.
+    marks = (each for each in get_args(hint)[1:] if type(each).__name__ == "OmitFromSchema")
+    return any(getattr(mark, side) for mark in marks)
+
+
+def _handlers(config: RunnableConfig, kind: type) -> list[Any]:
     handlers = getattr(config.get("callbacks"), "handlers", ())
-    return any(isinstance(handler, StreamMessagesHandler) for handler in handlers)
+    return [each for each in handlers if isinstance(each, kind)]
+
+
+def event_handlers(config: RunnableConfig) -> list[Any]:
+    """Those of `astream_events`."""
+    return _handlers(config, _AstreamEventsCallbackHandler)
+
+
+def protocol_handlers(config: RunnableConfig) -> list[Any]:
+    """Those of LangGraph's event protocol."""
+    return _handlers(config, _V2StreamingCallbackHandler)
+
+
+def streams_messages(config: RunnableConfig) -> bool:
+    return bool(_handlers(config, StreamMessagesHandler))
 
 
 def stream_message(message: BaseMessage, node: RunnableConfig) -> None:

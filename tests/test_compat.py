@@ -1,4 +1,4 @@
-"""The private and beta names of LangGraph that Planloom needs, and the one file that imports them.
+"""The private and beta names of LangGraph and LangChain, and the one file that imports them.
 
 This reads the source and never imports Planloom, which is what breaks when a name has moved.
 """
@@ -12,14 +12,17 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "planloom"
 COMPAT = PACKAGE / "compat.py"
+LIBRARIES = ("langgraph", "langchain")
 BETA = ("langgraph.channels.delta", "langgraph.channels.DeltaChannel")
 
 REACHED_THROUGH_OBJECTS = [
+    "langchain.agents.middleware.types.OmitFromSchema",
     "langgraph.pregel.Pregel._resolve_checkpointer",
     "langgraph.checkpoint.base.BaseCheckpointSaver.aget_delta_channel_history",
     "langgraph.checkpoint.postgres.aio.AsyncPostgresSaver._cursor",
 ]
 PARAMETERS = {
+    "langchain.agents.middleware.types.OmitFromSchema": "input output",
     "langgraph.channels.delta.DeltaChannel": "reducer typ snapshot_frequency",
     "langgraph.graph.message.push_message": "state_key",
     "langgraph.checkpoint.postgres.aio.AsyncPostgresSaver._cursor": "pipeline",
@@ -29,8 +32,8 @@ PARAMETERS = {
 }
 
 
-def langgraph_names(file):
-    """What a file imports from LangGraph, and the attributes that it reads of those."""
+def library_names(file):
+    """What a file imports from those libraries, and the attributes that it reads of them."""
     nodes, imported = list(ast.walk(ast.parse(file.read_text(encoding="utf-8")))), {}
     for node in nodes:
         if isinstance(node, ast.Import | ast.ImportFrom):
@@ -41,7 +44,7 @@ def langgraph_names(file):
         for node in nodes
         if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) in imported
     }
-    return sorted(n for n in {*imported.values(), *attributes} if n.startswith("langgraph"))
+    return sorted(n for n in {*imported.values(), *attributes} if n.startswith(LIBRARIES))
 
 
 def is_unstable(name):
@@ -56,7 +59,7 @@ def find(name):
         pytest.fail(f"{name} has moved or gone", pytrace=False)
 
 
-@pytest.mark.parametrize("name", sorted({*langgraph_names(COMPAT), *REACHED_THROUGH_OBJECTS}))
+@pytest.mark.parametrize("name", sorted({*library_names(COMPAT), *REACHED_THROUGH_OBJECTS}))
 def test_the_name_is_where_planloom_looks_for_it(name):
     found = find(name)
     if name in PARAMETERS:
@@ -72,6 +75,6 @@ def test_only_compat_imports_a_private_or_beta_name():
     users = {
         file.relative_to(PACKAGE).as_posix(): names
         for file in PACKAGE.rglob("*.py")
-        if (names := list(filter(is_unstable, langgraph_names(file))))
+        if (names := list(filter(is_unstable, library_names(file))))
     }
     assert users.pop("compat.py") and users == {}

@@ -12,6 +12,7 @@ from planloom.run.context import Run
 from planloom.run.shared_state import Draft, changes_in
 from planloom.run.turns import GIVEN, goal_messages
 from planloom.state import Turn
+from planloom.storage.turn_journal import reply_name
 
 
 class MiddlewareStop(StopError):
@@ -78,7 +79,7 @@ async def with_model_hooks(run: Run) -> Run:
     """Run `before_model` ahead of a prompt, which must be built from what the hooks leave."""
     if not run.agent.middleware.having("before_model"):
         return run
-    if not run.journal.reply(f"{run.epoch}/plan/0"):
+    if not run.journal.reply(reply_name(f"{run.epoch}/plan")):
         await run_before(run, "before_model")
     run.services.prepared_calls.add(run.scope.key)
     return as_edited(run)

@@ -16,6 +16,7 @@ from planloom.plan.replies import read_json
 from planloom.plan.values import plain, preview
 from planloom.run.context import Run
 from planloom.storage.records import ReplyRecord
+from planloom.storage.turn_journal import reply_name
 
 _ANSWERING = ("planner", "respond")
 CORRECTIONS = 2
@@ -73,11 +74,6 @@ async def call_model(
     await run.journal.put_reply(name, record)
     run.emit("usage", usage=run.meter.usage())
     return record
-
-
-def reply_name(name: str, attempt: int = 0) -> str:
-    """The name of one request that `call_until_valid` makes."""
-    return f"{name}/{attempt}"
 
 
 async def call_until_valid(

@@ -160,7 +160,6 @@ class WrappedRequest:
             calls, text = [], calls[0]["args"]["text"]
         return Reply(
             text="" if calls else text,
-            cut=bool(last and last["cut"]),
             problem=last["problem"] if last else None,
             tool_calls=[{"name": call["name"], "args": call["args"]} for call in calls],
             usage=last["usage"] if last else None,

@@ -15,6 +15,7 @@ from planloom.llm.client import Role
 from planloom.run.context import Run
 from planloom.run.shared_state import Change, changes_in
 from planloom.state import LOOKUP
+from planloom.storage.turn_journal import reply_name
 
 
 async def through_wrappers(
@@ -90,7 +91,7 @@ def offered_tools(run: Run, request: Any, own: list[Tool]) -> list[Tool]:
 
 def tools_offered(run: Run, plan_id: str) -> list[str] | None:
     """The tools that the planner had for this plan, if middleware changed them."""
-    tries = (run.journal.reply(f"{plan_id}/plan/{number}") for number in count())
+    tries = (run.journal.reply(reply_name(f"{plan_id}/plan", number)) for number in count())
     return [None, *(reply.tools for reply in takewhile(bool, tries) if reply)][-1]
 
 

@@ -9,32 +9,30 @@ import uuid
 from collections.abc import AsyncGenerator
 from typing import Any
 
-from langchain_core.language_models._compat_bridge import message_to_events
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
 from langchain_core.runnables import RunnableConfig
-from langchain_core.tracers._streaming import _V2StreamingCallbackHandler
-from langchain_core.tracers.event_stream import _AstreamEventsCallbackHandler
 from langgraph.constants import TAG_NOSTREAM
 
-from planloom.compat import stream_message, streams_messages
+from planloom.compat import (
+    event_handlers,
+    message_to_events,
+    protocol_handlers,
+    stream_message,
+    streams_messages,
+)
 
 _NAME = "chat message"
 
 
-def _handlers(node: RunnableConfig, kind: type) -> list[Any]:
-    handlers = getattr(node.get("callbacks"), "handlers", ())
-    return [each for each in handlers if isinstance(each, kind)]
-
-
 def is_heard(node: RunnableConfig) -> bool:
-    return streams_messages(node) or bool(_handlers(node, _AstreamEventsCallbackHandler))
+    return streams_messages(node) or bool(event_handlers(node))
 
 
 class _ModelRun:
     def __init__(self, node: RunnableConfig) -> None:
-        self._events = _handlers(node, _AstreamEventsCallbackHandler)
-        self.protocol = _handlers(node, _V2StreamingCallbackHandler)
+        self._events = event_handlers(node)
+        self.protocol = protocol_handlers(node)
         parent = getattr(node.get("callbacks"), "parent_run_id", None)
         self._ids = {"run_id": uuid.uuid4(), "parent_run_id": parent}
         about = {"tags": node.get("tags"), "metadata": dict(node.get("metadata", {}))}
@@ -71,7 +69,7 @@ def send(message: BaseMessage, node: RunnableConfig) -> None:
             run.event(event)
         # The real model runs have reported their usage, which must not be counted twice.
         run.end(message.model_copy(update={"usage_metadata": None}))
-    if not _handlers(node, _V2StreamingCallbackHandler):
+    if not protocol_handlers(node):
         stream_message(message, node)
 
 

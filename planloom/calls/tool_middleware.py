@@ -180,7 +180,8 @@ class WrappedCall:
         tool, own = self._call.tool, self._result
         result = unwrapped(reply, tool, self._id)
         if self._error:
-            if tool.writes or result.is_error:  # no words of middleware's can settle a doubt
+            # Middleware's reply cannot show that the write did not happen.
+            if tool.writes or result.is_error:
                 raise WordedError(as_text(result.value), tool.writes and self._may_have_run)
         elif not own:
             if result.is_error:

@@ -1,6 +1,6 @@
 """Between LangGraph and a node: building its `Run`, and turning its update into writes."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from typing import Any, cast
 
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -47,16 +47,16 @@ def intake_node(agent: Agent) -> Any:
     return node
 
 
-def graph_node(function: NodeFunction, subgoal_graph: SubGoalGraph) -> Any:
+def graph_node(function: NodeFunction, edges: Collection[str], subgoal_graph: SubGoalGraph) -> Any:
     async def node(state: Any, config: RunnableConfig, runtime: Runtime[Any]) -> Any:
         run = await _run_of(upgrade_state(state), config, runtime, subgoal_graph)
         if run.scope.parent:
-            return await _in_subgoal(function, run)
+            return await _in_subgoal(function, edges, run)
         if bookmark := config["configurable"].get(BOOKMARK):
             await bookmark.keep(run.turn["id"])
         run.services.shared.enter(run.state, run.journal, run.epoch)
         await restore_tools(run)
-        update = await _update_from(function, run)
+        update = _along(edges, await _update_from(function, run))
         changes = run.services.shared.leave()
         await run.journal.flush()
         if update["turn"]["next"] == "__end__":
@@ -82,8 +82,8 @@ def _send_whole_messages(run: Run, update: Update) -> None:
             streaming.send(message, run.config)
 
 
-async def _in_subgoal(function: NodeFunction, run: Run) -> Update:
-    update = await _update_from(function, run)
+async def _in_subgoal(function: NodeFunction, edges: Collection[str], run: Run) -> Update:
+    update = _along(edges, await _update_from(function, run))
     update.pop("messages", None)
     update["turn"]["nodes"] += 1
     state = {key: value for key, value in {**run.state, **update}.items() if key != "messages"}
@@ -99,6 +99,13 @@ def _writes(stored: Any, run: Run, update: Update) -> Update:
     if "plan" in writes:
         writes["plan"] = plan_change(stored["plan"], writes["plan"])
     return writes
+
+
+def _along(edges: Collection[str], update: Update) -> Update:
+    """Without an edge to the next node, the run would end silently and have no outcome."""
+    if (following := update["turn"]["next"]) not in edges:
+        raise RuntimeError(f"A node chose {following!r} next, and has no edge to it.")
+    return update
 
 
 async def _update_from(function: NodeFunction, run: Run) -> Update:

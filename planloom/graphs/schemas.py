@@ -6,6 +6,7 @@ from typing import Any, NotRequired, Required, get_args, get_origin, get_type_hi
 
 from typing_extensions import TypedDict, is_typeddict
 
+from planloom.compat import is_omitted
 from planloom.errors import UsageError
 from planloom.state import Input, Output, State
 
@@ -38,7 +39,7 @@ def schemas_with(added: Iterable[Any]) -> Schemas:
         raise UsageError(f"The state key {min(taken)!r} is one of Planloom's own: rename it.")
 
     def shown(side: str) -> dict[str, Any]:
-        return {name: hint for name, hint in keys.items() if not _is_omitted(hint, side)}
+        return {name: hint for name, hint in keys.items() if not is_omitted(hint, side)}
 
     def extended(base: Any, more: dict[str, Any]) -> Any:
         hints = get_type_hints(base, include_extras=True) | more
@@ -52,8 +53,3 @@ def schemas_with(added: Iterable[Any]) -> Schemas:
         list(keys),
         list(inputs),
     )
-
-
-def _is_omitted(hint: Any, side: str) -> bool:
-    marks = (each for each in get_args(hint)[1:] if type(each).__name__ == "OmitFromSchema")
-    return any(getattr(mark, side) for mark in marks)

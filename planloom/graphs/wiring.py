@@ -77,7 +77,7 @@ def _add_nodes(
     graph: Any, nodes: dict[str, NodeFunction], edges: dict[str, dict[str, str]]
 ) -> None:
     for name, function in nodes.items():
-        graph.add_node(name, graph_node(function, _subgoal_graph))
+        graph.add_node(name, graph_node(function, edges[name].values(), _subgoal_graph))
     for name, labelled in edges.items():
         graph.add_conditional_edges(name, _router(labelled), labelled)
 

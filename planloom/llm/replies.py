@@ -40,8 +40,6 @@ class NativeCall(TypedDict):
 class Reply(TypedDict):
     text: str
     """Without reasoning, and empty beside native tool calls. It may be empty with no `problem`."""
-    cut: bool
-    """The model stopped at its output limit."""
     problem: str | None
     """Why the reply is not whole or usable, as a clause for a person or a model to read."""
     tool_calls: list[NativeCall]
@@ -113,7 +111,6 @@ class ReplyBuilder:
         has_calls = calls or message.invalid_tool_calls
         return Reply(
             text="" if has_calls else _encodable(text).strip(),
-            cut=_finish_reason(message) == "length",
             problem=problem,
             tool_calls=[] if problem else calls,
             usage=_counts(self._usage),

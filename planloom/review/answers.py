@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
-from planloom.calls.model import call_model, call_until_valid, exchange, reply_name
+from planloom.calls.model import call_model, call_until_valid, exchange
 from planloom.faults import StepError, StopError
 from planloom.llm.prompting import CITE, Instructions, data, media_of, prompt, sections, with_media
 from planloom.llm.structured import instruction
@@ -31,6 +31,7 @@ from planloom.run.context import Run
 from planloom.run.results import named_values, plan_output
 from planloom.run.turns import GIVEN
 from planloom.state import Outcome
+from planloom.storage.turn_journal import reply_name
 
 
 class MissingError(Exception):

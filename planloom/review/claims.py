@@ -4,13 +4,14 @@ import contextlib
 
 from langchain_core.messages import BaseMessage
 
-from planloom.calls.model import approves, judge, question_for_judge, reply_name
+from planloom.calls.model import approves, judge, question_for_judge
 from planloom.faults import StopError
 from planloom.llm.prompting import CLAIM_CHECK, data
 from planloom.llm.tokens import clip
 from planloom.plan.values import fingerprint, preview
 from planloom.run.context import Run
 from planloom.run.turns import GIVEN
+from planloom.storage.turn_journal import reply_name
 
 _NOTHING_ASKED = "Does the request ask only for information or text, and for no action or change?"
 _NOTHING_CLAIMED = (

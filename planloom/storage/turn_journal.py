@@ -68,6 +68,11 @@ class Position(NamedTuple):
         return cls(step, item, int(attempt))
 
 
+def reply_name(name: str, attempt: int = 0) -> str:
+    """The name of one of the replies to a request that is corrected until it is valid."""
+    return f"{name}/{attempt}"
+
+
 class TurnJournal:
     """`note_…` is saved with the next `put_…`, or soon. `put_…` returns once it is durable."""
 

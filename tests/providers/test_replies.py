@@ -40,7 +40,7 @@ async def test_each_api_gives_its_text_usage_and_message(serve, name, events):
     ear = Ear()
     reply = await ask(serve(events("你好 there")).model(name), ear=ear)
     assert reply["text"] == reply["message"].text == ear.text == "你好 there"
-    assert (reply["problem"], reply["cut"], reply["tool_calls"]) == (None, False, [])
+    assert (reply["problem"], reply["tool_calls"]) == (None, [])
     assert reply["usage"]["total_tokens"] == reply["message"].usage_metadata["total_tokens"] == 12
 
 
@@ -69,7 +69,7 @@ async def test_an_ending_that_no_retry_cures_is_the_replys_problem(serve, name, 
     server = serve(events)
     reply = await ask(server.model(name))
     assert problem in reply["problem"]
-    assert (reply["cut"], len(server.requests)) == (problem == "output limit", 1)
+    assert len(server.requests) == 1
 
 
 @pytest.mark.parametrize(
@@ -192,7 +192,8 @@ async def test_a_model_that_does_not_stream_is_read_in_the_same_way():
             return ChatResult(generations=[ChatGeneration(message=message)])
 
     reply = await ask(Whole(), ear=(ear := Ear()))
-    assert (reply["text"], ear.text, reply["cut"]) == ("Half", "Half", True)
+    assert (reply["text"], ear.text) == ("Half", "Half")
+    assert "output limit" in reply["problem"]
 
 
 async def test_the_models_cache_keeps_whole_replies_only(serve):
