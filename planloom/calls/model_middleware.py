@@ -14,6 +14,7 @@ from planloom.calls.hooks import MiddlewareStop, reviewed_reply, run_before
 from planloom.calls.model_wrappers import offered_tools, through_wrappers
 from planloom.calls.pii import without_pii
 from planloom.errors import ModelError, UsageError
+from planloom.faults import StopError
 from planloom.llm.client import Listener, PromptTooLongError, Role
 from planloom.llm.prompting import Instructions, without_example
 from planloom.llm.replies import Reply
@@ -37,6 +38,7 @@ class WrappedRequest:
     system: Instructions
     config: RunnableConfig
     listener: Listener
+    in_step: bool
     tools: list[str] | None = None
     """Those that the middleware left the planner, if it changed them."""
     _last: Reply | None = None
@@ -50,12 +52,21 @@ class WrappedRequest:
         async with services.limited_requests if limits else contextlib.nullcontext():
             if services.stop:
                 raise services.stop
-            await run_before(self.run, "before_model", limits if hooks_ran else None)
             try:
+                await run_before(self.run, "before_model", limits if hooks_ran else None)
                 return await self._until_accepted(without_pii(self.run, messages))
             except MiddlewareStop as stop:
                 services.stop = stop
                 raise
+            except GraphInterrupt:
+                # Answers go to a node's interrupts by their order, which replay changes.
+                if not (self.in_step or self.run.scope.parent):
+                    raise
+                services.stop = StopError(
+                    "a model's hook cannot interrupt inside a plan: interrupt at a tool call or "
+                    "in after_agent, or use review_plan"
+                )
+                raise services.stop from None
 
     async def _until_accepted(self, messages: list[BaseMessage]) -> Reply:
         run = self.run
@@ -113,6 +124,8 @@ class WrappedRequest:
             if isinstance(self._failure, ModelError) and error is self._failure.original:
                 raise self._failure from None
             raise
+        if response.structured_response is not None:
+            changes.insert(0, ("structured_response", response.structured_response))
         run.services.shared.commit(changes)
         message = next((m for m in reversed(response.result) if isinstance(m, AIMessage)), None)
         if message is None:
