@@ -26,9 +26,6 @@ Reason = Literal["round", "failure", "goal_check", "evidence", "claim", "feedbac
 FROM_USER = ("feedback", "message")
 """The reasons whose text is the user's own."""
 
-Update = dict[str, Any]
-"""What a node returns: new values for some keys of `State`."""
-
 FINISHED = ("done", "skipped")
 LOOKUP = "describe_tools"
 """The tool with which the planner looks up others, if there are many."""
@@ -295,6 +292,10 @@ class State(Output, total=False):
     """Only where the graph runs without `PlanGraph`, which otherwise puts them in the config."""
     turn: Turn
     memory: Memory
+
+
+Update = State
+"""What a node returns: new values for some of the keys."""
 
 
 class Result(TypedDict):

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolMessage
 
 from planloom.calls import streaming
 from planloom.compat import streams_messages
@@ -116,7 +116,7 @@ def _doubt(run: Run, write: Write) -> ToolMessage | None:
 
 def _unless_known(
     run: Run, known: Mapping[str | None, BaseMessage], result: ToolMessage, args: object
-) -> Iterator[BaseMessage]:
+) -> Iterator[AnyMessage]:
     if not (old := known.get(result.id)):
         yield _request(run, result.tool_call_id, result.name or "", args)
         yield result
@@ -124,7 +124,7 @@ def _unless_known(
         yield result
 
 
-def new_messages(run: Run, steps: list[StepState]) -> Iterator[BaseMessage]:
+def new_messages(run: Run, steps: list[StepState]) -> Iterator[AnyMessage]:
     """The calls of these steps that the thread's messages do not have yet."""
     journal, keys = run.journal, {step["key"] for step in steps}
     calls = [pair for key in keys for pair in journal.calls_of(key)]

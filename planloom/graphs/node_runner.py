@@ -41,7 +41,7 @@ def intake_node(agent: Agent) -> Any:
             return {"turn": state["turn"]}  # its turn had begun before it was stored
         request = request or await request_from_state(services, state)
         before = upgrade_state(state)
-        kept = {"memory": before["memory"]} if is_old(state) else {}
+        kept: Update = {"memory": before["memory"]} if is_old(state) else {}
         return update | kept | await intake(services, before, request)
 
     return node
@@ -79,7 +79,7 @@ def graph_node(function: NodeFunction, edges: Collection[str], subgoal_graph: Su
 def _send_whole_messages(run: Run, update: Update) -> None:
     """A question, or an answer that was not streamed, for those who hear only models."""
     for message in update.get("messages", ()):
-        if message.type == "ai" and not message.id.startswith((CALL_MESSAGE, SPOKEN)):
+        if message.type == "ai" and not str(message.id).startswith((CALL_MESSAGE, SPOKEN)):
             streaming.send(message, run.config)
 
 
@@ -92,10 +92,10 @@ async def _in_subgoal(function: NodeFunction, edges: Collection[str], run: Run) 
     return update
 
 
-def _writes(stored: Any, run: Run, update: Update) -> Update:
+def _writes(stored: Any, run: Run, update: Update) -> dict[str, Any]:
     """With what was upgraded or completed as it was read, and without what has not changed."""
-    now: Update = {**run.state, **update, "usage": run.meter.usage()}
-    writes = {key: value for key, value in update.items() if key not in _WRITTEN_IF_CHANGED}
+    now: dict[str, Any] = {**run.state, **update, "usage": run.meter.usage()}
+    writes = {key: now[key] for key in update if key not in _WRITTEN_IF_CHANGED}
     writes |= {key: now[key] for key in _WRITTEN_IF_CHANGED if now.get(key) != stored.get(key)}
     if "plan" in writes:
         writes["plan"] = plan_change(stored["plan"], writes["plan"])

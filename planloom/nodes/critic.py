@@ -5,7 +5,7 @@ from planloom.review.judges import critique
 from planloom.review.repair import apply_recovery, choose
 from planloom.run import steps
 from planloom.run.context import Run
-from planloom.state import Update
+from planloom.state import Draft, Update
 
 _MOST_AT_ONCE = 16  # more failures than this are the plan's fault, and not each step's
 
@@ -13,7 +13,7 @@ _MOST_AT_ONCE = 16  # more failures than this are the plan's fault, and not each
 async def critic(run: Run) -> Update:
     """Returns `plan` with its recoveries applied, or `drafts` with a critique for `respond`."""
     if drafts := run.state["drafts"]:
-        last = {**drafts[-1], "critique": await critique(run, drafts[-1]["text"]) or ""}
+        last: Draft = {**drafts[-1], "critique": await critique(run, drafts[-1]["text"]) or ""}
         return run.goto("respond") | {"drafts": [*drafts[:-1], last]}
     if run.turn["stop"]:
         return run.goto("goal_check")

@@ -12,7 +12,7 @@ from planloom.review.outcomes import outcome_of
 from planloom.review.speaker import Speaker
 from planloom.run import steps
 from planloom.run.context import Run
-from planloom.state import Node, Update
+from planloom.state import Node, PlanState, Turn, Update
 
 _REVISIONS_FOR_A_CHECK = 2
 
@@ -68,7 +68,7 @@ async def _with_summary(run: Run) -> Run:
 
 
 def _with_unmet(run: Run, unmet: list[str], stop: str | None = None) -> Run:
-    changes = {"unmet": [*run.turn["unmet"], *unmet], "stop": run.turn["stop"] or stop}
+    changes: Turn = {"unmet": [*run.turn["unmet"], *unmet], "stop": run.turn["stop"] or stop}
     return run.after({"turn": {**run.turn, **changes}})
 
 
@@ -81,7 +81,7 @@ async def _deliver(run: Run, text: str, streamed: str | None) -> Update:
         if not fits and not outcome_of(run)[0]["unmet"]:
             run = _with_unmet(run, ["the answer does not fit response_format"])
     outcome, shortfalls = outcome_of(run)
-    plan = {**run.plan, "steps": list(map(steps.left_undone, run.steps))}
+    plan: PlanState = {**run.plan, "steps": list(map(steps.left_undone, run.steps))}
     update |= {"outcome": outcome, "plan": plan}
     if run.scope.parent:
         return update | run.goto("__end__", answer=text)

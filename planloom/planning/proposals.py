@@ -15,7 +15,7 @@ from planloom.planning.reading import Proposal, plan_of_native_calls, read_propo
 from planloom.planning.vetting import critique, too_fine, vet
 from planloom.run import steps
 from planloom.run.context import Run
-from planloom.state import Note, PlanState, Revision, StepState, Update
+from planloom.state import Note, PlanState, Revision, StepState, Turn, Update
 from planloom.storage.records import PlanRecord
 
 
@@ -95,7 +95,7 @@ def adopt(run: Run, proposal: Proposal) -> Update:
     signatures = [steps.signature(step) for step in (new.steps if new else ())]
     run.journal.note_plan(run.epoch, PlanRecord(proposal.text, bool(new and new.open), signatures))
     history = [*history, {"plan": run.epoch, "note": None}]
-    turn = {**run.turn, "history": history, "rounds": run.turn["rounds"] + 1}
+    turn: Turn = {**run.turn, "history": history, "rounds": run.turn["rounds"] + 1}
     return {"turn": turn, "plan": plan, "revisions": revisions}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Self, Unpack, cast
+from typing import Any, Self, Unpack
 
 from langchain_core.messages import HumanMessage
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -235,7 +235,7 @@ class Run:
 
     def after(self, update: Update) -> Self:
         """The run as it will be once the update is applied."""
-        return dataclasses.replace(self, state=cast(State, {**self.state, **update}))
+        return dataclasses.replace(self, state=self.state | update)
 
     def restarted(self) -> Self:
         """For running the same node again."""

@@ -198,6 +198,19 @@ def test_writes_made_on_a_wrong_result_are_reported_and_not_repeated(shop):
     assert "was made, but it was built on a wrong result of n" in answer(state)
 
 
+def test_a_statements_write_on_a_wrong_result_is_reported_too(shop):
+    amount = {"id": "n", "think": "How much?", "returns": {"type": "integer"}}
+    check = {"id": "p", "python": "n", "check": "result == 10"}
+    rounds = plan(amount, open=True), python('refund("a", n)'), plan(check)
+    graph, _ = agent(
+        shop.tools, *rounds, "So.", executor=["11", "10"], critic=[{"redo": "n"}], saved=True
+    )
+    assert asked(graph.invoke(say(), THREAD)) == [{"id": "a", "amount": 10}]
+    state = reply(graph, "no")
+    assert shop.refunds == [("a", 11)]
+    assert "was made, but it was built on a wrong result of n" in answer(state)
+
+
 def test_a_replan_keeps_finished_steps_and_records_the_revision(shop):
     second = plan(IDS, order("{{ids[0]}}"), assumption="z exists", answer="{{o.total}}")
     judge = ScriptedModel(OK)
