@@ -312,6 +312,27 @@ class LastReply(NamedTuple):
 
 
 @dataclass
+class DecisionsRecord(Record):
+    """What one reply of a person decided."""
+
+    decisions: dict[str, Decision]
+    """By the id of their question."""
+    before: list[str]
+    """The keys of the earlier records on this branch of the thread."""
+    reply: LastReply | None
+
+    def dump(self) -> dict[str, Any]:
+        decisions = {question: each.dump() for question, each in self.decisions.items()}
+        return {"decisions": decisions, "before": self.before, "reply": list(self.reply or ())}
+
+    @classmethod
+    def load(cls, stored: dict[str, Any]) -> Self:
+        decisions = {id: Decision.load(each) for id, each in stored["decisions"].items()}
+        reply = LastReply(*stored["reply"]) if stored["reply"] else None
+        return cls(decisions, stored["before"], reply)
+
+
+@dataclass
 class Interrupts(Record):
     """The `interrupt()` calls inside one tool call."""
 

@@ -31,6 +31,7 @@ from planloom.storage.records import (
     CallRecord,
     CheckRecord,
     Decision,
+    DecisionsRecord,
     Feedback,
     Interrupts,
     LastReply,
@@ -277,20 +278,21 @@ class TurnJournal:
         found: dict[str, Decision] = {}
         keys = list(keys)
         while keys:
-            stored = migrations.upgrade_decisions(self.rows[keys.pop()])
-            keys += stored["before"]
-            for question, decision in stored["decisions"].items():
-                found.setdefault(question, Decision.load(decision))
+            record = self._decided(keys.pop())
+            keys += record.before
+            for question, decision in record.decisions.items():
+                found.setdefault(question, decision)
         return found
 
+    def _decided(self, key: str) -> DecisionsRecord:
+        return DecisionsRecord.load(migrations.upgrade_decisions(self.rows[key]))
+
     def last_reply(self, keys: list[str]) -> LastReply | None:
-        reply = migrations.upgrade_decisions(self.rows[keys[-1]])["reply"] if keys else None
-        return LastReply(*reply) if reply else None
+        return self._decided(keys[-1]).reply if keys else None
 
     def note_decisions(
         self, name: str, decided: Mapping[str, Decision], before: list[str], reply: LastReply
     ) -> str:
-        stored = {question: decision.dump() for question, decision in decided.items()}
-        key = f"decided/{name}/{fingerprint(stored)}"
-        self.rows.note(key, {"decisions": stored, "before": before, "reply": list(reply)})
+        stored = DecisionsRecord(dict(decided), before, reply).dump()
+        self.rows.note(key := f"decided/{name}/{fingerprint(stored['decisions'])}", stored)
         return key
