@@ -16,6 +16,7 @@ from planloom.plan.replies import read_json
 from planloom.plan.values import plain, preview
 from planloom.run.context import Run
 from planloom.storage.records import ReplyRecord
+from planloom.storage.turn_journal import reply_name
 
 _ANSWERING = ("planner", "respond")
 CORRECTIONS = 2
@@ -92,7 +93,7 @@ async def call_until_valid(
     follow_up: list[BaseMessage] = []
     for attempt in range(CORRECTIONS + 1):
         request = [*messages, *follow_up]
-        reply = await call_model(run, role, f"{name}/{attempt}", request, listener, step)
+        reply = await call_model(run, role, reply_name(name, attempt), request, listener, step)
         text = read_calls(reply.tool_calls) if reply.tool_calls and read_calls else reply.text
         try:
             if reply.problem:

@@ -1,6 +1,6 @@
 """Between LangGraph and a node: building its `Run`, and turning its update into writes."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from typing import Any, cast
 
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -41,22 +41,22 @@ def intake_node(agent: Agent) -> Any:
             return {"turn": state["turn"]}  # its turn had begun before it was stored
         request = request or await request_from_state(services, state)
         before = upgrade_state(state)
-        kept = {"memory": before["memory"]} if is_old(state) else {}
+        kept: Update = {"memory": before["memory"]} if is_old(state) else {}
         return update | kept | await intake(services, before, request)
 
     return node
 
 
-def graph_node(function: NodeFunction, subgoal_graph: SubGoalGraph) -> Any:
+def graph_node(function: NodeFunction, edges: Collection[str], subgoal_graph: SubGoalGraph) -> Any:
     async def node(state: Any, config: RunnableConfig, runtime: Runtime[Any]) -> Any:
         run = await _run_of(upgrade_state(state), config, runtime, subgoal_graph)
         if run.scope.parent:
-            return await _in_subgoal(function, run)
+            return await _in_subgoal(function, edges, run)
         if bookmark := config["configurable"].get(BOOKMARK):
             await bookmark.keep(run.turn["id"])
         run.services.shared.enter(run.state, run.journal, run.epoch)
         await restore_tools(run)
-        update = await _update_from(function, run)
+        update = _along(edges, await _update_from(function, run))
         changes = run.services.shared.leave()
         await run.journal.flush()
         if update["turn"]["next"] == "__end__":
@@ -79,12 +79,12 @@ def graph_node(function: NodeFunction, subgoal_graph: SubGoalGraph) -> Any:
 def _send_whole_messages(run: Run, update: Update) -> None:
     """A question, or an answer that was not streamed, for those who hear only models."""
     for message in update.get("messages", ()):
-        if message.type == "ai" and not message.id.startswith((CALL_MESSAGE, SPOKEN)):
+        if message.type == "ai" and not str(message.id).startswith((CALL_MESSAGE, SPOKEN)):
             streaming.send(message, run.config)
 
 
-async def _in_subgoal(function: NodeFunction, run: Run) -> Update:
-    update = await _update_from(function, run)
+async def _in_subgoal(function: NodeFunction, edges: Collection[str], run: Run) -> Update:
+    update = _along(edges, await _update_from(function, run))
     update.pop("messages", None)
     update["turn"]["nodes"] += 1
     state = {key: value for key, value in {**run.state, **update}.items() if key != "messages"}
@@ -92,14 +92,21 @@ async def _in_subgoal(function: NodeFunction, run: Run) -> Update:
     return update
 
 
-def _writes(stored: Any, run: Run, update: Update) -> Update:
+def _writes(stored: Any, run: Run, update: Update) -> dict[str, Any]:
     """With what was upgraded or completed as it was read, and without what has not changed."""
-    now: Update = {**run.state, **update, "usage": run.meter.usage()}
-    writes = {key: value for key, value in update.items() if key not in _WRITTEN_IF_CHANGED}
+    now: dict[str, Any] = {**run.state, **update, "usage": run.meter.usage()}
+    writes = {key: now[key] for key in update if key not in _WRITTEN_IF_CHANGED}
     writes |= {key: now[key] for key in _WRITTEN_IF_CHANGED if now.get(key) != stored.get(key)}
     if "plan" in writes:
         writes["plan"] = plan_change(stored["plan"], writes["plan"])
     return writes
+
+
+def _along(edges: Collection[str], update: Update) -> Update:
+    """Without an edge to the next node, the run would end silently and have no outcome."""
+    if (following := update["turn"]["next"]) not in edges:
+        raise RuntimeError(f"A node chose {following!r} next, and has no edge to it.")
+    return update
 
 
 async def _update_from(function: NodeFunction, run: Run) -> Update:

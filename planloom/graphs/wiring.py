@@ -27,7 +27,7 @@ EDGES: dict[str, dict[str, str]] = {
         "verify answer": "goal_check",
         "answer": "respond",
     },
-    "executor": {"ran": "critic", "needs a yes": "approval"},
+    "executor": {"ran": "critic", "needs approval": "approval"},
     "approval": {"decided": "executor", "feedback": "planner", "stop": "respond"},
     "critic": {
         "retry": "executor",
@@ -77,7 +77,7 @@ def _add_nodes(
     graph: Any, nodes: dict[str, NodeFunction], edges: dict[str, dict[str, str]]
 ) -> None:
     for name, function in nodes.items():
-        graph.add_node(name, graph_node(function, _subgoal_graph))
+        graph.add_node(name, graph_node(function, edges[name].values(), _subgoal_graph))
     for name, labelled in edges.items():
         graph.add_conditional_edges(name, _router(labelled), labelled)
 

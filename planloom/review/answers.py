@@ -31,6 +31,7 @@ from planloom.run.context import Run
 from planloom.run.results import named_values, plan_output
 from planloom.run.turns import GIVEN
 from planloom.state import Outcome
+from planloom.storage.turn_journal import reply_name
 
 
 class MissingError(Exception):
@@ -188,7 +189,7 @@ async def _by_model(run: Run, outcome: Outcome, may_send_back: bool, speaker: Sp
         return answer
 
     name = f"{run.epoch}/answer/{may_send_back}"
-    reply = await call_model(run, "respond", f"{name}/0", messages, speaker)
+    reply = await call_model(run, "respond", reply_name(name), messages, speaker)
     if reply.problem and speaker.spoken:  # it has been seen, so it cannot be replaced
         return Answer(reply.text, [f"the answer is not whole: {reply.problem}"])
     written: Answer = await call_until_valid(run, "respond", name, messages, read, speaker)

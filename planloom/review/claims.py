@@ -11,6 +11,7 @@ from planloom.llm.tokens import clip
 from planloom.plan.values import fingerprint, preview
 from planloom.run.context import Run
 from planloom.run.turns import GIVEN
+from planloom.storage.turn_journal import reply_name
 
 _NOTHING_ASKED = "Does the request ask only for information or text, and for no action or change?"
 _NOTHING_CLAIMED = (
@@ -67,7 +68,7 @@ def is_suspect(run: Run) -> bool:
     """Whether an action is known to have been asked for, and no call has taken one."""
     if any((note := each["note"]) and note["reason"] == "claim" for each in run.turn["history"]):
         return applies(run)
-    reply = run.journal.reply(f"{_name(run)}/0")
+    reply = run.journal.reply(reply_name(_name(run)))
     return bool(reply and not approves(reply.text) and applies(run))
 
 
@@ -77,7 +78,7 @@ async def false_claim(run: Run, answer: str) -> str | None:
         return None
     name = _name(run)
     with contextlib.suppress(StopError):
-        begun = run.services.is_under_way(name) or run.journal.reply(f"{name}/0")
+        begun = run.services.is_under_way(name) or run.journal.reply(reply_name(name))
         if begun and not await run.services.once(name, lambda: _action_asked(run)):
             return None
         messages = _messages(run, _NOTHING_CLAIMED, answer)

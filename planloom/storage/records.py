@@ -2,7 +2,7 @@
 
 from dataclasses import MISSING, dataclass, field, fields
 from functools import cache, cached_property
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, TypedDict
 
 from planloom.faults import FaultCode, StepError
 from planloom.plan.schema import Kind
@@ -44,9 +44,25 @@ class Site(NamedTuple):
     item: str
     """The index in a fan-out, or the call's place in a statement."""
 
+    @property
+    def plan_step(self) -> tuple[str, str]:
+        return self.plan, self.step
+
+    @property
+    def step_run(self) -> tuple[str, str, str]:
+        return self.plan, self.step, self.run
+
+    @property
+    def step_key(self) -> str:
+        """A JSON step's `run` is its key, and a statement's is `KEY#ATTEMPT`."""
+        return self.run.partition("#")[0]
+
 
 Origin = tuple[Site, ...]
 """A call's site in the turn's plan, and then in each sub-goal down to its own."""
+Effect = Literal["made", "not_applied", "in_doubt"]
+"""What became of one try of a write."""
+QuestionKind = Literal["approval", "in_doubt", "interrupt"]
 
 
 @dataclass
@@ -59,7 +75,7 @@ class Write(Record):
     tool: str = ""
     step: str = ""
     args: dict[str, Any] = field(default_factory=dict)
-    status: Literal["new", "in_doubt", "made", "not_applied", "skipped"] = "new"
+    status: Effect | Literal["new", "skipped"] = "new"
     """It is in doubt from just before the call until its result is known. A person may skip it."""
     tries: int = 0
     failed_replies: int = 0
@@ -251,20 +267,24 @@ class Feedback(Record):
     """The keys of the steps whose results have images or files."""
 
 
+ApprovalScope = TypedDict("ApprovalScope", {"shown": str | None, "try": str | None})
+"""A fingerprint of what the person was shown, and the attempt that a warning was about."""
+
+
 @dataclass
 class Question(Record):
     """A call that waits for a person."""
 
     id: str
-    kind: Literal["approval", "in_doubt", "interrupt"]
+    kind: QuestionKind
     step: str
     name: str
     args: dict[str, Any]
     description: str = ""
     allowed: list[str] = field(default_factory=list)
     fingerprint: str = ""
-    basis: dict[str, str | None] | None = None
-    """What a yes would cover."""
+    basis: ApprovalScope | None = None
+    """What an approval would cover."""
     edited: bool = False
     value: Any = None
     """What a tool passed to `interrupt()`."""
@@ -273,13 +293,43 @@ class Question(Record):
 @dataclass
 class Decision(Record):
     type: Literal["approve", "edit", "reject", "respond"]
-    kind: str = ""
+    kind: QuestionKind | Literal[""] = ""
     fingerprint: str = ""
-    basis: dict[str, str | None] | None = None
+    basis: ApprovalScope | None = None
     args: dict[str, Any] | None = None
     name: str | None = None
     result: Any = None
     message: str = ""
+
+
+class LastReply(NamedTuple):
+    """What a person last answered. Both are empty for decisions that were only carried over."""
+
+    kind: str = ""
+    """Of the question."""
+    fingerprint: str = ""
+    """Of the reply."""
+
+
+@dataclass
+class DecisionsRecord(Record):
+    """What one reply of a person decided."""
+
+    decisions: dict[str, Decision]
+    """By the id of their question."""
+    before: list[str]
+    """The keys of the earlier records on this branch of the thread."""
+    reply: LastReply | None
+
+    def dump(self) -> dict[str, Any]:
+        decisions = {question: each.dump() for question, each in self.decisions.items()}
+        return {"decisions": decisions, "before": self.before, "reply": list(self.reply or ())}
+
+    @classmethod
+    def load(cls, stored: dict[str, Any]) -> Self:
+        decisions = {id: Decision.load(each) for id, each in stored["decisions"].items()}
+        reply = LastReply(*stored["reply"]) if stored["reply"] else None
+        return cls(decisions, stored["before"], reply)
 
 
 @dataclass
@@ -298,3 +348,31 @@ class Interrupts(Record):
 class SubGoalRecord(Record):
     label: str
     state: State
+
+
+@dataclass
+class CheckRecord(Record):
+    fault: str | None
+    """What a user's check found wrong with a result, or None if it passed."""
+
+
+@dataclass
+class PassRecord(Record):
+    epoch: str
+    """The run of the executor that began the pass."""
+
+
+@dataclass
+class ReadAhead(Record):
+    item: str
+    """Where the read was made, ahead of the loop that then asked for it."""
+
+
+@dataclass
+class BookmarkRecord(Record):
+    """The turn that a node of a parent graph has begun, or how its last one ended."""
+
+    turn: str | None = None
+    task: str | None = None
+    checkpoint: str | None = None
+    ending: dict[str, Any] = field(default_factory=dict)
