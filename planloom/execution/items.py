@@ -189,7 +189,8 @@ class ItemRun:
             call = await call_tool(run, self.site, body.tool, args)
         key = call.key if call else await self._computed(body)
         record, value = run.journal.call(key), run.journal.value(key)
-        if (failure := record.fault(key)) and not self.step.allow_error:
+        failure = record.fault(key)
+        if failure and (failure.code == "unmet" or not self.step.allow_error):
             raise failure
         if record.by_user and value is None:
             return key  # a person says that it happened, and has no result to check

@@ -123,7 +123,7 @@ class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
         if input is not None and not isinstance(input, Command):
             incoming = Incoming(input, may_give_plan=self.agent.accept_plans or not served)
 
-        async with threads.open(merged, lock=not nested) as (database, thread):
+        async with threads.open(merged, not nested, served) as (database, thread):
             before: Any = await threads.before(saver, merged, own) if saver and not nested else {}
             if not (incoming or before or nested):
                 raise UsageError(f"Thread {thread} has no run to resume: start one with a goal.")

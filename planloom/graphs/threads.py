@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import sqlite3
+import time
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,12 +12,28 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
 
 from planloom.compat import CHECKPOINTER, checkpointer_of, ensure_config
-from planloom.errors import PlanloomError, UsageError
+from planloom.errors import PlanloomError, ThreadBusyError, UsageError
 from planloom.storage.database import Database, check_format, connect, damaged
 from planloom.storage.encryption import encrypting, wrong_key
 from planloom.storage.history import checked_history
 from planloom.storage.rollback import JOURNAL_APART
 from planloom.storage.savers import Location, Saver, backend_at, backend_of, with_async
+
+_HANDOVER_SECONDS = 5
+"""A server starts a thread's next run while the one that it has cancelled is still closing."""
+
+
+async def _hold(
+    held: contextlib.AsyncExitStack, database: Database, thread: str, patience: float
+) -> None:
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            return await held.enter_async_context(database.holding(thread))
+        except ThreadBusyError:
+            if time.monotonic() >= deadline:
+                raise
+        await asyncio.sleep(0.05)
 
 
 @dataclass(frozen=True)
@@ -40,7 +57,7 @@ class Threads:
 
     @contextlib.asynccontextmanager
     async def open(
-        self, config: RunnableConfig, lock: bool
+        self, config: RunnableConfig, lock: bool, served: bool = False
     ) -> AsyncIterator[tuple[Database | None, str]]:
         """The journal's database, if there is a checkpointer, and the thread's id."""
         known = config["configurable"]
@@ -58,7 +75,9 @@ class Threads:
         run_id = known.get("run_id") or config.get("metadata", {}).get("run_id")
         async with connect(backend, saver.serde, run_id and str(run_id)) as database:
             with backend.errors():
-                async with database.holding(thread) if lock else contextlib.nullcontext():
+                async with contextlib.AsyncExitStack() as held:
+                    if lock:
+                        await _hold(held, database, thread, _HANDOVER_SECONDS * served)
                     yield database, thread
 
     async def before(self, saver: Saver, config: RunnableConfig, own: dict[str, Any]) -> Any:

@@ -39,7 +39,7 @@ def test_under_faults_only_the_loop_believes_a_stubborn_model(task_folder, capsy
 def test_every_job_runs_in_no_more_model_calls_than_the_loop_makes(capsys):
     speed.main(["--pace", "0", "--contenders", "create_agent", "planloom"])
     table = {row[0]: row[1:3] for row in rows(capsys)}
-    for name in speed.JOBS.keys() - {"labelling"}:  # there, 20 texts are a call of their own
+    for name in speed.JOBS.keys() - {"labelling", "replies"}:  # these think in parallel calls
         theirs, ours = (int(cell.split(", ")[1]) for cell in table[name])
         goal_checks = 5 if name == "search" else 0  # after round 5, and then after every tenth
         assert ours <= theirs + goal_checks, name

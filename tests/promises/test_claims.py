@@ -135,3 +135,9 @@ def test_the_choices_of_think_may_be_in_a_variable():
     plan = "topics = ['fruit', 'tool']\nanswer(think('Label', 'apple', returns=topics))"
     state = create_plan_agent(ScriptedModel('"car"', '"fruit"')).invoke({"plan": plan})
     assert state["messages"][-1].text == "fruit"
+
+
+def test_allow_error_does_not_cover_a_sub_goal_that_left_a_write_undone():
+    plan = {"steps": [{"agent": "Pay a", "tools": ["pay"], "allow_error": True}]}
+    graph, _ = agent([Bank(a=[DECLINED]).pay], plan, pay_each("a"), GIVES_UP)
+    assert turn(graph) != "done"

@@ -1,8 +1,9 @@
 import random
+from typing import ClassVar
 
 import pytest
 from langchain_core.caches import InMemoryCache
-from langchain_core.language_models import BaseChatModel, GenericFakeChatModel
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 
@@ -14,8 +15,14 @@ from tests.providers.wire import *
 pytestmark = pytest.mark.usefixtures("waits")
 
 
-class Chunks(GenericFakeChatModel):
+class Chunks(BaseChatModel):
     """Each of its `messages` is a list of the contents to stream."""
+
+    messages: object
+    _llm_type: ClassVar = "chunks"
+
+    def _generate(self, *_, **__):
+        raise NotImplementedError
 
     def _stream(self, *_, **__):
         for content in next(self.messages):
