@@ -8,12 +8,12 @@ from langgraph.types import Interrupt
 from typing_extensions import TypedDict
 
 from planloom.compat import changes_channel, message_channel
-from planloom.faults import FaultCode
+from planloom.failures import FailureCode
 
 Status = Literal[
     "pending", "running", "done", "skipped", "partial", "failed", "rejected", "waiting", "blocked"
 ]
-Recovery = Literal[
+RecoveryStatus = Literal[
     "exhausted",  # the critic has no further recovery, though a new plan may have one
     "abandoned",  # nothing will repair it, so the rest of the plan may go on
     "superseded",  # a later plan took it over with the items that it had
@@ -43,10 +43,10 @@ class Progress(TypedDict, total=False):
     items: int
     items_done: int
     error: str
-    failure: FaultCode
+    failure: FailureCode
     internal: bool
     """`error` quotes a tool's exception, so the answer leaves it out."""
-    recovery: Recovery
+    recovery: RecoveryStatus
 
 
 class StepState(Progress, total=False):
@@ -127,7 +127,7 @@ class Draft(TypedDict):
     critique: str | None
 
 
-class Note(TypedDict):
+class ReplanReason(TypedDict):
     """Why the planner is asked again."""
 
     reason: Reason
@@ -139,10 +139,10 @@ class Round(TypedDict):
     """One reply of the planner, kept in the journal under this id, and what came back."""
 
     plan: str
-    note: Note | None
+    note: ReplanReason | None
 
 
-class Request(TypedDict):
+class TurnRequest(TypedDict):
     """What a caller sent, once it has been read. A given plan and inputs are in the journal."""
 
     turn: str
@@ -287,7 +287,7 @@ class Output(TypedDict, total=False):
 
 
 class State(Output, total=False):
-    request: Request | None
+    request: TurnRequest | None
     services: Annotated[Any, UntrackedValue(object)]
     """Only where the graph runs without `PlanGraph`, which otherwise puts them in the config."""
     turn: Turn

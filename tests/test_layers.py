@@ -7,7 +7,7 @@ LAYERS = [
     {"plan"},
     {"llm", "adapter", "tools", "storage"},
     {"run"},
-    {"effects"},
+    {"approvals"},
     {"calls"},
     {"execution"},
     {"planning"},

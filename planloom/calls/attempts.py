@@ -19,19 +19,19 @@ from planloom.adapter.rerun import is_rerun
 from planloom.adapter.returned_errors import ReturnedError, failure_sign, returned_error
 from planloom.adapter.tool import ToolResult
 from planloom.adapter.tool_errors import classify, describe
+from planloom.approvals.interrupts import with_answers
 from planloom.calls.model import call_until_valid, exchange
 from planloom.calls.model_wrappers import tools_offered
 from planloom.calls.tool_middleware import MiddlewareError, WordedError, WrappedCall
 from planloom.calls.transcript import state_for
 from planloom.compat import ToolScope
-from planloom.effects.calls import Call, tool_runtime
-from planloom.effects.interrupts import with_answers
 from planloom.errors import ModelError
-from planloom.faults import FaultCode, StepError
+from planloom.failures import FailureCode, StepError
 from planloom.llm.prompting import data, prompt
 from planloom.plan.replies import read_json
 from planloom.plan.values import fingerprint, parse_json_text, plain, preview
-from planloom.run.context import Run
+from planloom.run.call import Call, tool_runtime
+from planloom.run.run import Run
 from planloom.run.shared_state import Change, changes_in, serialize
 from planloom.state import CALL_MESSAGE, LOOKUP
 from planloom.storage.records import CallRecord, Effect, Interrupts
@@ -40,7 +40,7 @@ _CANCEL_SECONDS = 0.2
 
 
 @dataclass
-class Attempt:
+class TryResult:
     record: CallRecord
     in_doubt: bool = False
     """It failed, and may have taken effect all the same."""
@@ -53,11 +53,11 @@ class Attempt:
     """What middleware raised."""
 
 
-def _failed(code: FaultCode, message: str, internal: bool = False) -> CallRecord:
+def _failed(code: FailureCode, message: str, internal: bool = False) -> CallRecord:
     return CallRecord(error=message, failure=code, internal=internal)
 
 
-async def attempt(run: Run, call: Call, idempotency_key: str, restarts: int = 0) -> Attempt:
+async def try_once(run: Run, call: Call, idempotency_key: str, restarts: int = 0) -> TryResult:
     tool, asked = call.tool, with_answers(run, call)
     namespace = fingerprint(run.journal.turn, call.key, restarts)
     scope = ToolScope(namespace, asked.answers, asked.nested_answers)
@@ -79,30 +79,30 @@ async def attempt(run: Run, call: Call, idempotency_key: str, restarts: int = 0)
     if not task.done():
         record = _failed("outage", f"it timed out after {seconds:g} s")
         running = await _abandon(run, call, task)
-        return Attempt(record, in_doubt=True, timed_out=True, still_running=running)
+        return TryResult(record, in_doubt=True, timed_out=True, still_running=running)
 
     error = RuntimeError("the tool was cancelled") if task.cancelled() else task.exception()
     if isinstance(error, GraphInterrupt) and error.args[0]:
         pending = {each.id: plain(each.value) for each in error.args[0]}
         asked = replace(asked, pending=pending, nested=not scope.interrupted_itself())
-        return Attempt(CallRecord(), interrupts=asked)
+        return TryResult(CallRecord(), interrupts=asked)
     if isinstance(error, WordedError):
-        return Attempt(_failed("error", safe_text(str(error))), in_doubt=error.in_doubt)
+        return TryResult(_failed("error", safe_text(str(error))), in_doubt=error.in_doubt)
     if isinstance(error, MiddlewareError):
         before = run.journal.interrupts(call.key)
         if before.pending and isinstance(error.cause, ValidationError) and not error.may_have_run:
             # The answer does not fit the question's schema, so it is asked anew.
             pending = {f"{id}+": value for id, value in before.pending.items()}
-            return Attempt(CallRecord(), interrupts=replace(before, pending=pending))
+            return TryResult(CallRecord(), interrupts=replace(before, pending=pending))
         said = getattr(error.cause, "answer", None) or "middleware stopped the call"
         record = _failed("check" if error.may_have_run else "refused", said)
-        return Attempt(record, ends_run=error.cause)
+        return TryResult(record, ends_run=error.cause)
     if isinstance(error, GraphBubbleUp):
-        return Attempt(_failed("error", "a tool cannot steer the graph around it"), in_doubt=True)
+        return TryResult(_failed("error", "a tool cannot steer the graph around it"), in_doubt=True)
     if error:
         failure = classify(error, tool)
-        code: FaultCode = "outage" if failure.transient else "error"
-        return Attempt(
+        code: FailureCode = "outage" if failure.transient else "error"
+        return TryResult(
             _failed(code, _redacted(run, failure.message), internal=not failure.public),
             in_doubt=not failure.not_applied,
             throttled=failure.throttled,
@@ -181,28 +181,28 @@ async def wait_for_overdue_writes(run: Run) -> None:
         raise StepError("refused", "an earlier write timed out and is still running")
 
 
-async def _returned(run: Run, call: Call, result: ToolResult, written: list[Change]) -> Attempt:
+async def _returned(run: Run, call: Call, result: ToolResult, written: list[Change]) -> TryResult:
     tool = call.tool
-    unusable: FaultCode = "check" if tool.writes else "refused"
+    unusable: FailureCode = "check" if tool.writes else "refused"
     try:
         changes = [*written, *(change for each in result.commands for change in changes_in(each))]
         run.services.shared.commit(map(_without_results, changes))
         value = plain(result.value)
         artifact = None if result.artifact is None else _kept(result.artifact)
     except Exception as error:  # the value's own methods run here
-        return Attempt(_failed(unusable, f"its result cannot be kept: {describe(error)}", True))
+        return TryResult(_failed(unusable, f"its result cannot be kept: {describe(error)}", True))
     is_json = isinstance(value, str) and not tool.document and parse_json_text(value) is not value
     record = CallRecord(value=value, json_text=is_json, artifact=artifact)
     sign = returned_error(value) if result.is_error else failure_sign(result.value, tool)
     effect = await _effect(run, call, sign) if sign else "made"
     if not sign or effect == "made":
         record.source = str(call.args.get(tool.source or "", ""))
-        return Attempt(record)
+        return TryResult(record)
     record.error, record.failure = sign.message, "outage" if sign.transient else "error"
     if effect == "not_applied" and not (tool.safe or sign.not_applied):
         record.failure = "error"  # not retried automatically: only a model says that it failed
     in_doubt = effect == "in_doubt"
-    return Attempt(record, in_doubt, throttled=sign.throttled, retry_after=sign.retry_after)
+    return TryResult(record, in_doubt, throttled=sign.throttled, retry_after=sign.retry_after)
 
 
 def _kept(artifact: Any) -> list[Any]:

@@ -3,11 +3,11 @@
 from planloom.calls.model import call_model, exchange
 from planloom.calls.slots import slot
 from planloom.concurrency import gather_all
-from planloom.faults import StepError
+from planloom.failures import StepError
 from planloom.llm.prompting import data, prompt
 from planloom.llm.tokens import allowance, clip, estimate, parts, size_of
 from planloom.plan.values import fingerprint
-from planloom.run.context import Run
+from planloom.run.run import Run
 
 
 async def condense(run: Run, task: str, texts: list[str], limit: int) -> list[str]:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from langchain_core.messages import AIMessage, BaseMessage
 
 from planloom.adapter.middleware import Hook, call_hook, declares_jump
-from planloom.faults import StopError
-from planloom.run.context import Run
-from planloom.run.shared_state import Draft, changes_in
+from planloom.failures import StopError
+from planloom.run.run import Run
+from planloom.run.shared_state import StateDraft, changes_in
 from planloom.run.turns import GIVEN, goal_messages
 from planloom.state import Turn
 from planloom.storage.turn_journal import reply_name
@@ -36,7 +36,7 @@ class Review:
 
 
 async def run_hooks(
-    run: Run, hook: Hook, draft: Draft, only: Iterable[Any] | None = None
+    run: Run, hook: Hook, draft: StateDraft, only: Iterable[Any] | None = None
 ) -> Jump | None:
     """Apply each hook's update to the draft, up to the first hook that jumps."""
     for each in run.agent.middleware.having(hook) if only is None else only:
@@ -50,7 +50,7 @@ async def run_hooks(
     return None
 
 
-def _stop_for(jump: Jump, before: list[BaseMessage], draft: Draft) -> MiddlewareStop:
+def _stop_for(jump: Jump, before: list[BaseMessage], draft: StateDraft) -> MiddlewareStop:
     """The end that a hook asked for. A message that it added is taken out, to be the answer."""
     for last in draft.state["messages"][-1:]:
         if isinstance(last, AIMessage) and not last.tool_calls and last not in before[-1:]:
@@ -80,7 +80,7 @@ async def with_model_hooks(run: Run) -> Run:
     """Run `before_model` ahead of a prompt, which must be built from what the hooks leave."""
     if not run.agent.middleware.having("before_model"):
         return run
-    if not run.journal.reply(reply_name(f"{run.epoch}/plan")):
+    if not run.journal.reply(reply_name(f"{run.node_run_id}/plan")):
         await run_before(run, "before_model")
     run.services.prepared_calls.add(run.scope.key)
     return as_edited(run)

@@ -8,13 +8,13 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from langchain_core.runnables.config import patch_config
 
 from planloom.calls.model_middleware import WrappedRequest
-from planloom.faults import BadReplyError
+from planloom.failures import BadReplyError
 from planloom.llm.client import Listener, Role
 from planloom.llm.prompting import Instructions, prompt, sections
 from planloom.llm.tokens import clip, estimate, size_of
 from planloom.plan.replies import read_json
 from planloom.plan.values import plain, preview
-from planloom.run.context import Run
+from planloom.run.run import Run
 from planloom.storage.records import ReplyRecord
 from planloom.storage.turn_journal import reply_name
 

@@ -14,12 +14,12 @@ from planloom.calls.hooks import MiddlewareStop, reviewed_reply, run_before
 from planloom.calls.model_wrappers import offered_tools, through_wrappers
 from planloom.calls.pii import without_pii
 from planloom.errors import ModelError, UsageError
-from planloom.faults import StopError
+from planloom.failures import StopError
 from planloom.llm.client import Listener, PromptTooLongError, Role
 from planloom.llm.prompting import Instructions, without_example
 from planloom.llm.replies import Reply
 from planloom.plan.replies import is_plan
-from planloom.run.context import Run
+from planloom.run.run import Run
 from planloom.run.shared_state import deserialize, serialize
 
 PLAN_CALL = "planloom_plan"
@@ -82,7 +82,7 @@ class WrappedRequest:
                 outcome = await self._reviewed(message)
             except GraphInterrupt:
                 # The person's decision is about this reply, so the model is not asked again.
-                run.journal.note_hook(key, serialize([message, self._last, self.tools]))
+                run.journal.stage_hook(key, serialize([message, self._last, self.tools]))
                 await run.journal.flush()
                 raise
             if isinstance(outcome, AIMessage):

@@ -12,7 +12,8 @@ from planloom.adapter.middleware import Handler, call_wrapper, is_kind
 from planloom.adapter.tool import Tool
 from planloom.errors import UsageError
 from planloom.llm.client import Role
-from planloom.run.context import Run
+from planloom.run.prompt_parts import instructions
+from planloom.run.run import Run
 from planloom.run.shared_state import Change, changes_in
 from planloom.state import LOOKUP
 from planloom.storage.turn_journal import reply_name
@@ -52,7 +53,7 @@ async def through_wrappers(
     request = ModelRequest(
         model=await run.agent.models.get(role),
         messages=list(messages),
-        system_message=SystemMessage(run.instructions) if run.instructions else None,
+        system_message=SystemMessage(instructions(run)) if instructions(run) else None,
         tools=[tool.original for tool in tools if tool.name != LOOKUP],
         state=dict(run.services.shared.state),  # type: ignore[arg-type]
         runtime=run.user_runtime,

@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 
 from planloom.plan.values import as_text
-from planloom.run.context import Run
+from planloom.run.run import Run
 from planloom.run.turns import GIVEN
 
 

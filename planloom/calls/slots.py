@@ -3,8 +3,8 @@
 import contextlib
 from collections.abc import AsyncIterator
 
-from planloom.faults import HaltedError
-from planloom.run.context import Run
+from planloom.failures import HaltedError
+from planloom.run.run import Run
 
 
 @contextlib.asynccontextmanager

@@ -25,7 +25,7 @@ from planloom.compat import (
 _NAME = "chat message"
 
 
-def is_heard(node: RunnableConfig) -> bool:
+def has_stream_listener(node: RunnableConfig) -> bool:
     return streams_messages(node) or bool(event_handlers(node))
 
 
@@ -60,7 +60,7 @@ class _ModelRun:
 
 def send(message: BaseMessage, node: RunnableConfig) -> None:
     """A whole message. Those who hear only models have a tool's result from its own span."""
-    if isinstance(message, AIMessage) and is_heard(node):
+    if isinstance(message, AIMessage) and has_stream_listener(node):
         run = _ModelRun(node)
         run.chunk(
             AIMessageChunk(content=message.content, tool_calls=message.tool_calls, id=message.id)

@@ -5,7 +5,7 @@
 3. the ledger: a write that was made before, or is in doubt, is not made again unasked
 4. approval
 5. pacing, the budget and retries
-6. one attempt, in `attempts.py`, with the write's intent committed before it
+6. one try, in `attempts.py`, with the write's intent committed before it
 7. middleware, in `tool_middleware.py`
 """
 
@@ -13,21 +13,21 @@ import asyncio
 import random
 from typing import Any
 
-from planloom.calls import transcript
-from planloom.calls.attempts import Attempt, attempt, wait_for_overdue_writes
-from planloom.calls.slots import slot
-from planloom.effects.approvals import (
+from planloom.approvals.interrupts import ask_about_interrupts, raise_unanswered
+from planloom.approvals.policy import (
     confirm_matching_doubt,
     require_approval,
     require_decision_on_doubt,
 )
-from planloom.effects.calls import Call, CallSite
-from planloom.effects.interrupts import ask_about_interrupts, raise_unanswered
-from planloom.faults import StepError, StopError
+from planloom.calls import transcript
+from planloom.calls.attempts import TryResult, try_once, wait_for_overdue_writes
+from planloom.calls.slots import slot
+from planloom.failures import StepError, StopError
 from planloom.plan.values import opaque_in, shorten_args
 from planloom.run.budget import MAX_EQUAL_FAILURES
-from planloom.run.context import Run
+from planloom.run.call import Call, CallSite
 from planloom.run.ledger import Intent, Repeat
+from planloom.run.run import Run
 from planloom.run.targets import Target
 from planloom.storage.records import CallRecord, Decision, Effect, Interrupts, Write
 from planloom.storage.turn_journal import Position
@@ -62,7 +62,7 @@ def _validated(run: Run, site: CallSite, name: str, args: dict[str, Any]) -> Cal
     return Call.of(site, tool, args)
 
 
-def _is_hopeless(run: Run, call: Call) -> bool:
+def _keeps_failing(run: Run, call: Call) -> bool:
     """Whether it has failed twice, unless the plan used `again()` or its statement retries it."""
     if run.meter.failures[call.fingerprint] < MAX_EQUAL_FAILURES or call.site.again:
         return False
@@ -84,7 +84,7 @@ async def _make(run: Run, call: Call, decision: Decision | None) -> None:
         return
     raise_unanswered(run, call)
     if not (write and write.status == "in_doubt"):  # an approved call is not asked about again
-        if _is_hopeless(run, call):
+        if _keeps_failing(run, call):
             raise StepError("refused", "the same call has already failed twice")
         try:
             await require_approval(run, call, decision)
@@ -115,7 +115,9 @@ def _write_for(run: Run, call: Call) -> Write:
         )
     )
     if isinstance(found, Repeat):
-        raise StepError("repeat", f"it was held back, since {found.earlier.call} was already made")
+        raise StepError(
+            "repeat", f"it was held back, since {found.earlier.call_text} was already made"
+        )
     return found
 
 
@@ -133,7 +135,7 @@ async def _reuse_or_resolve(run: Run, call: Call, write: Write) -> bool:
         if decision.type == "reject":
             run.ledger.skip(write)
         elif (asked := run.journal.interrupts(call.key)).pending and not asked.nested:
-            run.journal.note_interrupts(call.key, Interrupts())  # a new try asks anew
+            run.journal.stage_interrupts(call.key, Interrupts())  # a new try asks anew
     if write.status == "skipped":
         raise StepError("dropped", "it was in doubt, and the user chose to skip it")
     if write.status == "made":
@@ -145,10 +147,10 @@ async def _reuse_or_resolve(run: Run, call: Call, write: Write) -> bool:
 async def _with_retries(run: Run, call: Call, write: Write | None) -> None:
     tool, pacer = call.tool, run.services.pacers[call.tool.name]
     key, shown = _idempotency_key(run, call, write), False
-    start, tries, own_tries = 0.0, 0, 0
+    start, tries, tries_while_healthy = 0.0, 0, 0
     was_in_doubt = bool(write and write.status == "in_doubt" and write.safe)
     while True:
-        async with pacer.turn(), tool.limit, slot(run):
+        async with pacer.wait_until_open(), tool.limit, slot(run):
             if not tries:
                 if run.services.stop:
                     raise run.services.stop
@@ -158,11 +160,11 @@ async def _with_retries(run: Run, call: Call, write: Write | None) -> None:
                 run.budget.spend("tool_calls", 1)
                 start = run.meter.clock()
                 shown = transcript.announce(run, call, key, shorten_args(call.args))
-            tried = await _attempt(run, call, write, key, start)
-            tries, own_tries = tries + 1, own_tries + (not pacer.slowed)
+            tried = await _begin_and_try(run, call, write, key, start)
+            tries, tries_while_healthy = tries + 1, tries_while_healthy + (not pacer.slowed)
             was_in_doubt |= tried.in_doubt
             _update_pacer(run, call, tried)
-            if not _should_retry(run, call, tried, own_tries):
+            if not _should_retry(run, call, tried, tries_while_healthy):
                 # Inside the slot, so that no more calls are unrecorded than may run at once.
                 tried.record.start, tried.record.tries = start, tries
                 tried.record.call_id = key if shown else ""
@@ -173,7 +175,9 @@ async def _with_retries(run: Run, call: Call, write: Write | None) -> None:
         run.services.writing.discard(call.key)
         run.emit("retry", id=call.site.origin[-1].step, remedy="retry", error=tried.record.error)
         if not pacer.slowed:
-            delay = min(run.settings.retry_delay * 4 ** min(own_tries - 1, 10), _LONGEST_DELAY)
+            delay = min(
+                run.settings.retry_delay * 4 ** min(tries_while_healthy - 1, 10), _LONGEST_DELAY
+            )
             await asyncio.sleep(delay * random.uniform(0.75, 1.25))
         run.budget.require_time()
 
@@ -184,27 +188,27 @@ def _idempotency_key(run: Run, call: Call, write: Write | None) -> str:
     return transcript.call_id_of(run, call.key)
 
 
-async def _attempt(
+async def _begin_and_try(
     run: Run, call: Call, write: Write | None, idempotency_key: str, start: float
-) -> Attempt:
+) -> TryResult:
     if not write:
-        return await attempt(run, call, idempotency_key)
+        return await try_once(run, call, idempotency_key)
     await wait_for_overdue_writes(run)
     write.step, write.safe, write.error, write.at = call.site.label, call.tool.safe, "", start
     run.services.writing.add(call.key)
     await run.ledger.begin(write)
-    tried = await attempt(run, call, idempotency_key, write.failed_replies)
+    tried = await try_once(run, call, idempotency_key, write.failed_replies)
     write.failed_replies += bool(tried.record.failure) and tried.record.value is not None
     return tried
 
 
-def _may_retry(run: Run, call: Call, tried: Attempt) -> bool:
+def _may_retry(run: Run, call: Call, tried: TryResult) -> bool:
     """Whether it failed for a transient cause, and another try can do no harm."""
     harmless = not (tried.still_running or (tried.in_doubt and not call.tool.safe))
     return tried.record.failure == "outage" and harmless and bool(run.settings.retries)
 
 
-def _update_pacer(run: Run, call: Call, tried: Attempt) -> None:
+def _update_pacer(run: Run, call: Call, tried: TryResult) -> None:
     pacer = run.services.pacers[call.tool.name]
     if tried.record.failure != "outage":
         pacer.answered()
@@ -214,7 +218,7 @@ def _update_pacer(run: Run, call: Call, tried: Attempt) -> None:
         pacer.failed(call.key, tried.throttled, tried.retry_after)
 
 
-def _should_retry(run: Run, call: Call, tried: Attempt, tries: int) -> bool:
+def _should_retry(run: Run, call: Call, tried: TryResult, tries: int) -> bool:
     pacer = run.services.pacers[call.tool.name]
     if not _may_retry(run, call, tried):
         return False
@@ -224,7 +228,7 @@ def _should_retry(run: Run, call: Call, tried: Attempt, tries: int) -> bool:
 
 
 async def _finish(
-    run: Run, call: Call, write: Write | None, tried: Attempt, was_in_doubt: bool
+    run: Run, call: Call, write: Write | None, tried: TryResult, was_in_doubt: bool
 ) -> None:
     record = tried.record
     if write:

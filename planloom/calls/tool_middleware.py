@@ -20,11 +20,11 @@ from planloom.adapter.tool_errors import classify, handled_text
 from planloom.calls.hooks import MiddlewareStop, reviewed_reply
 from planloom.calls.model_wrappers import tools_offered
 from planloom.calls.transcript import state_for
-from planloom.effects.calls import Call
 from planloom.errors import UsageError
 from planloom.plan.values import as_text, plain
 from planloom.plan.values.media import media_in
-from planloom.run.context import Run
+from planloom.run.call import Call
+from planloom.run.run import Run
 from planloom.run.shared_state import deserialize, serialize
 
 Invoke = Callable[[Tool, dict[str, Any]], Awaitable[ToolResult]]
@@ -112,7 +112,7 @@ class WrappedCall:
         interrupts = journal.interrupts(key)
         if not (isinstance(reply, ToolMessage) or interrupts.pending or interrupts.answers):
             same = reply["args"] == plain(self._call.args)
-            journal.note_hook(key, [] if same else serialize(reply["args"]))
+            journal.stage_hook(key, [] if same else serialize(reply["args"]))
         return reply
 
     async def _reviewed(self, asked: ToolCall) -> ToolCall | ToolMessage:

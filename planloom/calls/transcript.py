@@ -9,10 +9,10 @@ from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolMess
 
 from planloom.calls import streaming
 from planloom.compat import streams_messages
-from planloom.effects.calls import Call, CallSite
 from planloom.llm.prompting import sections
 from planloom.plan.values import fingerprint, jsonable, preview, shorten_args
-from planloom.run.context import Run
+from planloom.run.call import Call, CallSite
+from planloom.run.run import Run
 from planloom.run.shared_state import deserialize
 from planloom.state import CALL_MESSAGE, StepState
 from planloom.storage.records import CallRecord, Write
@@ -34,12 +34,12 @@ def _top_step(key: str, subgoals: list[str]) -> str:
     return Position.of(subgoals[0] if subgoals else key).step
 
 
-def _request(run: Run, call_id: str, tool: str, args: object) -> AIMessage:
+def _call_message(run: Run, call_id: str, tool: str, args: object) -> AIMessage:
     call = {"name": tool, "args": jsonable(args), "id": call_id}
     return AIMessage("", tool_calls=[call], id=f"{CALL_MESSAGE}{call_id}", name=run.agent.name)
 
 
-def _result(record: CallRecord) -> ToolMessage:
+def _tool_message(record: CallRecord) -> ToolMessage:
     text = preview(record.value, _PREVIEW)
     if record.failure:
         text = "The call failed." if record.internal else record.error
@@ -56,7 +56,7 @@ def _result(record: CallRecord) -> ToolMessage:
 def state_for(run: Run, call: Call, call_id: str) -> dict[str, Any]:
     """As in `create_agent`, the messages that a tool sees end with its own call."""
     state = run.services.shared.state
-    request = _request(run, call_id, call.tool.name, shorten_args(call.args))
+    request = _call_message(run, call_id, call.tool.name, shorten_args(call.args))
     return {**state, "messages": [*state.get("messages", ()), request]}
 
 
@@ -76,7 +76,7 @@ def announce_unrecorded(
         return
     unrecorded[record.call_id] = key, record
     if not call_id:
-        _stream(run, _request(run, record.call_id, tool, record.args))
+        _stream(run, _call_message(run, record.call_id, tool, record.args))
     announce_result(run, record)
 
 
@@ -86,13 +86,13 @@ def announce(run: Run, call: Call, call_id: str, args: object) -> bool:
     group = _top_step(call.key, run.budget.subgoals), call.tool.name
     counts[group] += 1
     if shown := counts[group] <= SHOWN_CALLS:
-        _stream(run, _request(run, call_id, call.tool.name, args))
+        _stream(run, _call_message(run, call_id, call.tool.name, args))
     return shown
 
 
 def announce_result(run: Run, record: CallRecord) -> None:
     if record.call_id and streams_messages(run.root.config):
-        _stream(run, _result(record))
+        _stream(run, _tool_message(record))
 
 
 def _stream(run: Run, message: BaseMessage) -> None:
@@ -105,12 +105,14 @@ def _doubt(run: Run, write: Write) -> ToolMessage | None:
     if write.status in ("in_doubt", "skipped"):
         cause = None if write.internal else write.error
         text = sections(cause, "It is not known whether the call took effect.")
-        result = _result(CallRecord(tool=write.tool, call_id=call_id, failure="outage", error=text))
+        result = _tool_message(
+            CallRecord(tool=write.tool, call_id=call_id, failure="outage", error=text)
+        )
         result.additional_kwargs[_IN_DOUBT] = True
         return result
     record = run.journal.find_call(write.result) if write.status == "made" else None
     if record and record.by_user:
-        return _result(CallRecord(tool=write.tool, call_id=call_id, value=record.value))
+        return _tool_message(CallRecord(tool=write.tool, call_id=call_id, value=record.value))
     return None
 
 
@@ -118,7 +120,7 @@ def _unless_known(
     run: Run, known: Mapping[str | None, BaseMessage], result: ToolMessage, args: object
 ) -> Iterator[AnyMessage]:
     if not (old := known.get(result.id)):
-        yield _request(run, result.tool_call_id, result.name or "", args)
+        yield _call_message(run, result.tool_call_id, result.name or "", args)
         yield result
     elif _IN_DOUBT in old.additional_kwargs.keys() - result.additional_kwargs.keys():
         yield result
@@ -145,7 +147,7 @@ def new_messages(run: Run, steps: list[StepState]) -> Iterator[AnyMessage]:
         if not record.call_id or shown[group] > SHOWN_CALLS:
             rest[*group, bool(record.failure)] += 1
         else:
-            yield from _unless_known(run, known, _result(record), record.args)
+            yield from _unless_known(run, known, _tool_message(record), record.args)
     for write in run.ledger:
         if write.tries and not (write.safe or write.carried) and (result := _doubt(run, write)):
             yield from _unless_known(run, known, result, write.args)
@@ -153,7 +155,7 @@ def new_messages(run: Run, steps: list[StepState]) -> Iterator[AnyMessage]:
         worked, failed = rest[step, tool, False], rest[step, tool, True]
         call_id = f"more-{fingerprint(run.turn['id'], step, tool)}"
         text = f"{worked + failed} more calls" + (f", of which {failed} failed" if failed else "")
-        yield _request(run, call_id, tool, {})
+        yield _call_message(run, call_id, tool, {})
         yield ToolMessage(
             text, tool_call_id=call_id, name=tool, id=f"{CALL_MESSAGE}{call_id}-result"
         )

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.text import Text
 
+from planloom.approvals.replies import UnclearError, read_reply
 from planloom.cli.arguments import parse_plan
 from planloom.cli.board import call_text
 from planloom.cli.keyboard import read_answer
@@ -26,7 +27,6 @@ from planloom.cli.questions import (
     source_of_plan,
 )
 from planloom.cli.terminal import console, one_line, say
-from planloom.effects.replies import UnclearError, read_reply
 from planloom.errors import UsageError
 
 if TYPE_CHECKING:

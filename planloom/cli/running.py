@@ -148,7 +148,7 @@ def resume(
 
 def _require_open_to(words: str, runs: Runs, run: StoredRun) -> None:
     """A run that was cut off takes new instructions, but no answer to an unseen question."""
-    from planloom.effects.replies import UnclearError, read_reply
+    from planloom.approvals.replies import UnclearError, read_reply
 
     if run.state["outcome"]:
         remedy = f"to follow up, use {runs.command('run', '--thread', run.id, 'GOAL')}"

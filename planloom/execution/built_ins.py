@@ -5,22 +5,22 @@ from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 from typing import Any
 
-from planloom.effects.calls import CallSite
-from planloom.execution.items import computed
+from planloom.execution.results import run_and_record
 from planloom.execution.subgoals import Assignment, run_subgoal
-from planloom.execution.thinking import Task, think, think_each
-from planloom.faults import StepError
+from planloom.execution.thinking import ThinkRequest, think, think_each
+from planloom.failures import StepError
 from planloom.llm.structured import schema_error
 from planloom.plan.replies import texts_of
 from planloom.plan.values import as_text, fingerprint, for_people, is_chinese, opaque_in
 from planloom.plan.values.display import show_within
-from planloom.run.context import Run
-from planloom.storage.records import Output
+from planloom.run.call import CallSite
+from planloom.run.run import Run
+from planloom.storage.records import StatementOutput
 
 MAX_PRINTED = 400_000
 
 
-def take_note(run: Run, output: Output, name: str, values: list[Any]) -> None:
+def record_output(run: Run, output: StatementOutput, name: str, values: list[Any]) -> None:
     """Raises TypeError if the function cannot take these values."""
     if name == "print":
         spare = MAX_PRINTED - len(output.printed)
@@ -80,7 +80,7 @@ async def call_built_in(
     key = site.position.call_key(same)
     work: Callable[[], Awaitable[Any]]
     if name == "think":
-        work = partial(think, run, Task.of(text, given.get("data", ()), returns), key)
+        work = partial(think, run, ThinkRequest.of(text, given.get("data", ()), returns), key)
     elif name == "think_each":
         if not isinstance(given["items"], list | tuple | set):
             raise TypeError("its second argument must be a list")
@@ -88,8 +88,8 @@ async def call_built_in(
     else:
         chosen = _chosen_tools(run, given.get("tools"), tools)
         work = partial(run_subgoal, run, site, Assignment(text, chosen, returns, siblings=4))
-    await computed(run, "agent" if name == "agent" else "think", key, work)
-    if error := run.journal.call(key).fault(key):
+    await run_and_record(run, "agent" if name == "agent" else "think", key, work)
+    if error := run.journal.call(key).as_error(key):
         raise StepError(error.code, f"{name}(): {error}", key, error.internal)
     return key
 

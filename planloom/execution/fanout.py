@@ -5,9 +5,10 @@ from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from planloom.execution.items import ItemRun, SkippedError, StepInputs, ended
-from planloom.execution.jobs import Job
-from planloom.faults import StepError
+from planloom.execution.items import ItemRun, StepInputs
+from planloom.execution.results import SkippedError, item_from_error
+from planloom.execution.step_run import StepRun
+from planloom.failures import StepError
 from planloom.plan.templates import bare, fill
 from planloom.plan.values import shape
 from planloom.run.results import combine
@@ -20,11 +21,11 @@ _KEEP_RESULTS_FROM = 32
 
 @dataclass
 class FanOut:
-    job: Job
+    job: StepRun
     inputs: StepInputs
-    source: Job | None
+    source: StepRun | None
     """The fan-out whose items it takes one by one, if it does."""
-    jobs: Mapping[str, Job]
+    jobs: Mapping[str, StepRun]
 
     def __post_init__(self) -> None:
         self.run, self.step = self.job.run, self.job.step
@@ -38,7 +39,7 @@ class FanOut:
         try:
             elements = await self._list()
         except (SkippedError, StepError) as error:
-            job.items = [ended(error)]
+            job.items = [item_from_error(error)]
             return
         count = self.inputs.siblings = len(source.items) if source else len(elements)
         if count >= _KEEP_RESULTS_FROM and step.id not in bare(step.check or "0").names:

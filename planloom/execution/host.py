@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from planloom.calls.tool import call_tool
-from planloom.effects.calls import Call, CallSite, WaitingError
-from planloom.execution.built_ins import call_built_in, take_note
-from planloom.execution.items import check_result
-from planloom.execution.jobs import Job
+from planloom.execution.built_ins import call_built_in, record_output
 from planloom.execution.loops import EndlessLoops, ReadsAhead
 from planloom.execution.namespace import Compiled
-from planloom.faults import FAILURES, StepError
+from planloom.execution.results import check_result
+from planloom.execution.step_run import StepRun
+from planloom.failures import REPAIRABLE_FAILURES, StepError
 from planloom.plan.sandbox.interpreter import CodeError, Raise
 from planloom.plan.values import call_text, fingerprint, opaque_in, plain, preview
-from planloom.storage.records import Output, Site
+from planloom.run.call import Call, CallSite, WaitingError
+from planloom.storage.records import Site, StatementOutput
 from planloom.storage.turn_journal import Position
 
 _CATCHABLE = ("error", "outage", "arguments")
@@ -23,7 +23,7 @@ _CATCHABLE = ("error", "outage", "arguments")
 
 
 @dataclass(frozen=True)
-class Request:
+class SandboxCall:
     path: str
     """Where the call stands in the statement, such as 2.14.1 for the first call of item 14.
 
@@ -45,10 +45,10 @@ def _order(path: str) -> list[int]:
 class Host:
     """Serves one statement, through all its restarts."""
 
-    def __init__(self, job: Job, compiled: Compiled, replaying: bool = False) -> None:
+    def __init__(self, job: StepRun, compiled: Compiled, replaying: bool = False) -> None:
         self._job, self._run, self._replaying = job, job.run, replaying
         self._statement, self._runnable = compiled.statement, compiled.runnable
-        self.output, self.committed = Output(), False
+        self.output, self.committed = StatementOutput(), False
         self.functions: dict[str, Any] = {
             "_plan_request": self._request,
             "_plan_wait": self.wait,
@@ -62,7 +62,7 @@ class Host:
         self._line: int | None = None
         self._raised: dict[str, StepError] = {}
         self._evidence: list[str] = []
-        self._user: asyncio.Task[Any] | None = None
+        self._using_task: asyncio.Task[Any] | None = None
         self._started = self._finished = 0
         self._resumed = time.monotonic()
 
@@ -75,14 +75,14 @@ class Host:
         return [task.result() for task in ended if not task.exception()]
 
     def begin(self, committed: bool) -> None:
-        self.output, self.committed, self._resumed = Output(), committed, time.monotonic()
+        self.output, self.committed, self._resumed = StatementOutput(), committed, time.monotonic()
 
     def keep_open_for(self, task: asyncio.Task[Any]) -> None:
-        self._user = task
+        self._using_task = task
 
     def close(self) -> None:
-        if self._user and not self._user.done():
-            self._user.add_done_callback(lambda _: self.close())
+        if self._using_task and not self._using_task.done():
+            self._using_task.add_done_callback(lambda _: self.close())
             return
         for task in self._tasks.values():
             task.cancel()
@@ -112,13 +112,13 @@ class Host:
             self._evidence = values
             return
         try:
-            take_note(self._run, self.output, name, plain(values))
+            record_output(self._run, self.output, name, plain(values))
         except (TypeError, ValueError) as error:
             raise Raise("TypeError", f"{name}(): {error}") from None
 
     async def _request(self, request: tuple[Any, ...]) -> tuple[bool, Any]:
         """Make one call, while the sandbox waits."""
-        task = self._start(Request(*request))
+        task = self._start(SandboxCall(*request))
         if not task.done():
             await asyncio.wait([task])
         if (reply := self._reply(task)) is None:
@@ -129,7 +129,7 @@ class Host:
         """Start the calls, and return the replies there are once it is worth running on."""
         # Running the statement again takes time, which is kept to a tenth of the whole.
         pause = max(0.02, 10 * (time.monotonic() - self._resumed))
-        new = [self._start(Request(*request)) for request in wanted if len(request) > 1]
+        new = [self._start(SandboxCall(*request)) for request in wanted if len(request) > 1]
         if running := [task for task in new if not task.done()]:
             await asyncio.wait(running, timeout=pause)
         while not any(task.done() and self._is_catchable(task) for task in new):
@@ -165,10 +165,11 @@ class Host:
         if questions := [q for e in errors if isinstance(e, WaitingError) for q in e.questions]:
             return WaitingError(*{question.id: question for question in questions}.values())
         return min(
-            errors, key=lambda error: getattr(error, "code", "") not in ("budget", *FAILURES)
+            errors,
+            key=lambda error: getattr(error, "code", "") not in ("budget", *REPAIRABLE_FAILURES),
         )
 
-    def _start(self, request: Request) -> asyncio.Task[str]:
+    def _start(self, request: SandboxCall) -> asyncio.Task[str]:
         if task := self._tasks.get(request.path):
             return task
         path = request.path
@@ -190,7 +191,7 @@ class Host:
     def _position(self, path: str) -> Position:
         return Position(self._job.state["key"], path, self._job.state.get("attempt", 0))
 
-    def _site(self, request: Request) -> CallSite:
+    def _site(self, request: SandboxCall) -> CallSite:
         run, state, position = self._run, self._job.state, self._position(request.path)
         site = Site(state["plan"], state["id"], f"{state['key']}#{position.attempt}", request.path)
         label = f"{run.scope.label}.{state['id']}".lstrip(".")
@@ -198,7 +199,7 @@ class Host:
             label, (*run.scope.origin, site), position, request.again or self._job.step.again
         )
 
-    async def _call(self, request: Request) -> str:
+    async def _call(self, request: SandboxCall) -> str:
         """The key of the call's record. Raises StepError if the call failed."""
         run, site = self._run, self._site(request)
         async with self._window:
@@ -214,12 +215,12 @@ class Host:
                 raise StepError("arguments", f"{request.name}(): {error}") from None
             return await self._tool(site, request, named)
 
-    def _before_write(self, request: Request) -> None:
+    def _before_write(self, request: SandboxCall) -> None:
         if request.ahead:  # reached through a function that was passed in
             raise StepError("error", f"{request.name} cannot be called ahead of its loop")
         self._reads_ahead.clear()
 
-    async def _tool(self, site: CallSite, request: Request, args: dict[str, Any]) -> str:
+    async def _tool(self, site: CallSite, request: SandboxCall, args: dict[str, Any]) -> str:
         run, name = self._run, request.name
         tool = run.scope.tools[name]
         if name not in self._statement.effects.tools or (tool.writes and not self._job.writes):
@@ -235,7 +236,7 @@ class Host:
                 return key
         try:
             call = await call_tool(run, site, name, args)
-            if error := run.journal.call(call.key).fault(call.key):
+            if error := run.journal.call(call.key).as_error(call.key):
                 raise error
             await check_result(run, call)
         except StepError as error:
@@ -267,10 +268,10 @@ class Host:
                 return key
         return None
 
-    def _note_read(self, request: Request, call: str, result: Any) -> None:
+    def _note_read(self, request: SandboxCall, call: str, result: Any) -> None:
         # The calls of a comprehension, or ahead of a `for` loop, are bounded by its items.
-        in_turn = "." not in request.path
-        if self._endless and self._endless.at_read(call, result, in_turn):
+        sequential = "." not in request.path
+        if self._endless and self._endless.at_read(call, result, sequential):
             raise self._endless_loop()
 
     def _endless_loop(self) -> StepError:

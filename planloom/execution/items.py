@@ -10,79 +10,36 @@ from planloom.calls.condensing import condense
 from planloom.calls.model import judge, question_for_judge
 from planloom.calls.slots import slot
 from planloom.calls.tool import call_tool
-from planloom.effects.calls import Call, CallSite, WaitingError
-from planloom.execution.jobs import Job
+from planloom.execution.results import (
+    SkippedError,
+    check_result,
+    item_from_error,
+    own_write,
+    run_and_record,
+)
+from planloom.execution.step_run import StepRun
 from planloom.execution.subgoals import Assignment, run_subgoal
-from planloom.execution.thinking import Task, think
-from planloom.faults import FAILURES, StepError
+from planloom.execution.thinking import ThinkRequest, think
+from planloom.failures import REPAIRABLE_FAILURES, StepError
 from planloom.llm.prompting import data
 from planloom.llm.structured import misfit
 from planloom.llm.tokens import clip, estimate
 from planloom.plan.expressions import Expression, ExpressionError, NoneUsedError, parse
 from planloom.plan.order import tools_of
 from planloom.plan.sandbox.interpreter import Sandbox
-from planloom.plan.schema import Body, Kind, Step
+from planloom.plan.schema import Body, Step
 from planloom.plan.templates import bare, fill, holes
-from planloom.plan.values import as_prompt_text, as_text, fingerprint, plain, preview
-from planloom.run import steps
-from planloom.run.agent import run_check
-from planloom.run.context import Run
-from planloom.storage.records import CallRecord, CheckRecord, Item, Site, Write
+from planloom.plan.values import as_prompt_text, as_text, fingerprint, preview
+from planloom.run.call import Call, CallSite, WaitingError
+from planloom.storage.records import Item, Site
 from planloom.storage.turn_journal import Position
-
-
-class SkippedError(Exception):
-    """The item's condition is false, or it was handed the None of a skipped step."""
-
-
-def ended(error: SkippedError | StepError, name: str = "") -> Item:
-    if isinstance(error, SkippedError):
-        return Item("skipped")
-    status = steps.status_for(error.code)
-    return Item(status, error.result, error.code, str(error), name, error.internal)
-
-
-async def computed(run: Run, kind: Kind, key: str, work: Callable[[], Awaitable[Any]]) -> None:
-    """Do work that is no tool call and record its result, unless the journal has it."""
-    if run.journal.find_call(key):
-        return
-    record = CallRecord(kind, start=run.meter.clock())
-    try:
-        record.value = await work()
-    except StepError as error:
-        if error.code not in FAILURES:
-            raise
-        record.error, record.failure, record.internal = str(error), error.code, error.internal
-    await run.record(key, record)
-
-
-async def check_result(run: Run, call: Call) -> None:
-    """Hold a call's result against the user's check for its tool."""
-    if not (check := run.agent.checks.tools.get(call.tool.name)):
-        return
-    journal, record = run.journal, run.journal.call(call.key)
-    if record.by_user and record.value is None:
-        return
-    if not (verdict := journal.verdict(call.key)):
-        found = await run_check(check, plain(call.args), plain(journal.value(call.key)))
-        journal.note_verdict(call.key, verdict := CheckRecord(found))
-    if verdict.fault:
-        error = StepError("check", f"the result was refused: {verdict.fault}", call.key)
-        run.ledger.mark_checked(_own_write(run, call.key), str(error))
-        raise error
-
-
-def _own_write(run: Run, key: str) -> list[Write]:
-    record = run.journal.call(key)
-    write = run.ledger[record.write] if record.write else None
-    return [write] if write and write.result == (record.same or key) else []
 
 
 @dataclass
 class StepInputs:
     """What the items of one step share."""
 
-    job: Job
+    job: StepRun
     step: Step
     sandbox: Sandbox
     names: dict[str, Any]
@@ -150,7 +107,7 @@ class ItemRun:
             self.job.questions += [(self.index, question) for question in waiting.questions]
             return Item("waiting")
         except (SkippedError, StepError) as error:
-            return ended(error, preview(self.bound["item"], 60) if self.bound else "")
+            return item_from_error(error, preview(self.bound["item"], 60) if self.bound else "")
 
     async def _complete(self) -> str:
         """The journal key of a result that has passed its checks."""
@@ -160,19 +117,19 @@ class ItemRun:
         try:
             return await self._checked(step)
         except StepError as error:
-            if not (step.fallback and self._failed_for_good(error)):
+            if not (step.fallback and self._failed_permanently(error)):
                 raise
             self.run.emit("retry", id=step.id, remedy="fallback", error=str(error))
             try:
                 return await self._checked(step.fallback)
             except StepError as second:
-                if second.code not in FAILURES:
+                if second.code not in REPAIRABLE_FAILURES:
                     raise
                 both = f"{error}; its fallback failed too: {second}"
                 internal = error.internal or second.internal
                 raise StepError(error.code, both, error.result, internal) from None
 
-    def _failed_for_good(self, error: StepError) -> bool:
+    def _failed_permanently(self, error: StepError) -> bool:
         record = self.run.journal.find_call(error.result)
         if record and record.write and self.run.ledger[record.write].status != "not_applied":
             return False  # it may have taken effect, and the fallback would add to that
@@ -189,7 +146,7 @@ class ItemRun:
             call = await call_tool(run, self.site, body.tool, args)
         key = call.key if call else await self._computed(body)
         record, value = run.journal.call(key), run.journal.value(key)
-        failure = record.fault(key)
+        failure = record.as_error(key)
         if failure and (failure.code == "unmet" or not self.step.allow_error):
             raise failure
         if record.by_user and value is None:
@@ -197,11 +154,11 @@ class ItemRun:
         try:
             await self._verify(body, key, value, call)
         except StepError as error:
-            if error.code in FAILURES:
+            if error.code in REPAIRABLE_FAILURES:
                 inner = run.ledger.under(self.site.origin) if body.agent else []
-                run.ledger.mark_checked(_own_write(run, key) or inner, str(error))
+                run.ledger.mark_checked(own_write(run, key) or inner, str(error))
             raise
-        run.ledger.mark_checked(_own_write(run, key), "")
+        run.ledger.mark_checked(own_write(run, key), "")
         return key
 
     async def _computed(self, body: Body) -> str:
@@ -222,7 +179,7 @@ class ItemRun:
             run.budget.require_time()
             work = partial(self.evaluate, parse(body.python))
         elif body.think:
-            task = Task(text, values, step.returns, step.done_when, self._feedback())
+            task = ThinkRequest(text, values, step.returns, step.done_when, self._feedback())
             work = partial(think, run, task, key)
         else:
             tools = tools_of(Step(agent=text, tools=body.tools), run.scope.tools)
@@ -231,11 +188,11 @@ class ItemRun:
                 text, tools, step.returns, values, self._feedback(), self.inputs.siblings, label
             )
             work = partial(run_subgoal, run, site, assignment)
-        await computed(run, body.kind, key, work)
+        await run_and_record(run, body.kind, key, work)
         return key
 
     def _feedback(self) -> str | None:
-        if not (self.before and self.before.failure in FAILURES):
+        if not (self.before and self.before.failure in REPAIRABLE_FAILURES):
             return None
         draft = as_text(self.run.journal.value(self.before.result)) if self.before.result else ""
         return f"Your last try was not accepted: {self.before.error}\nIt was: {data(draft)}"

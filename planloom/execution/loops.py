@@ -42,7 +42,7 @@ class ReadsAhead:
         if (found := next(filter(fits, unused), None)) and (path or not self._replaying):
             unused.remove(found)
             if not path:
-                self._journal.note_read_ahead(position, request, path := found.path)
+                self._journal.stage_read_ahead(position, request, path := found.path)
         if ahead_of:
             unused.append(_Read(ahead_of, path or position.item))
         elif not unused:
@@ -71,9 +71,9 @@ class EndlessLoops:
         self._calls += 1
         return self._writes.too_long_with(call) or self._calls > _MOST_CALLS
 
-    def at_read(self, call: str, result: Any, in_turn: bool) -> bool:
+    def at_read(self, call: str, result: Any, sequential: bool) -> bool:
         self._calls += 1
-        if in_turn:
+        if sequential:
             seen = fingerprint(result)
             stuck = self._reads.too_long_with(call + seen), self._results.too_long_with(seen)
             if any(stuck):

@@ -7,7 +7,7 @@ from planloom.plan.order import Tools
 from planloom.plan.python.program import Program, Statement
 from planloom.plan.python.rewrite import Runnable, runnable
 from planloom.plan.sandbox.interpreter import Interpreter
-from planloom.storage.records import Item, Output
+from planloom.storage.records import Item, StatementOutput
 
 Identity = tuple[str, int, str | None]
 """A step's key, attempt and code."""
@@ -26,7 +26,7 @@ class Compiled:
 class Ran:
     compiled: Compiled
     item: Item
-    output: Output
+    output: StatementOutput
 
 
 @dataclass(frozen=True)

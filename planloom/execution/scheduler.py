@@ -6,27 +6,29 @@ from typing import Any
 
 from planloom.execution.fanout import FanOut
 from planloom.execution.items import ItemRun, StepInputs
-from planloom.execution.jobs import Job
 from planloom.execution.statements import Statements
-from planloom.faults import FAILURES
+from planloom.execution.step_run import StepRun
+from planloom.failures import REPAIRABLE_FAILURES
 from planloom.plan.order import Order, may_write
 from planloom.plan.sandbox.interpreter import Sandbox
 from planloom.plan.schema import Step
 from planloom.plan.values import fingerprint, preview
 from planloom.run import steps
-from planloom.run.context import Run
 from planloom.run.results import combine, names_of
+from planloom.run.run import Run
 from planloom.state import Progress, StepState
 from planloom.storage.records import Item, Question
 
 
 class Scheduler:
-    """Takes steps in the plan's order. A `silent` one leaves no trace but its calls."""
+    """Takes steps in the plan's order. An early start leaves no trace but its calls."""
 
-    def __init__(self, run: Run, *, silent: bool = False, pause_at: float = math.inf) -> None:
-        self.run, self._silent, self._pause_at = run, silent, pause_at
-        self.jobs: dict[str, Job] = {}
-        self._by_name: dict[str, Job] = {}
+    def __init__(
+        self, run: Run, *, is_early_start: bool = False, pause_at: float = math.inf
+    ) -> None:
+        self.run, self._is_early_start, self._pause_at = run, is_early_start, pause_at
+        self.jobs: dict[str, StepRun] = {}
+        self._by_name: dict[str, StepRun] = {}
         self._order = Order(run.scope.tools)
         self._statements = Statements(run, self._outside_values)
         self._tasks: list[asyncio.Task[None]] = []
@@ -37,14 +39,16 @@ class Scheduler:
 
     def add(self, state: StepState) -> None:
         step, run = Step.read(state), self.run
-        job = Job(run, state, step, len(self.jobs), may_write(step, run.scope.tools), self._silent)
+        job = StepRun(
+            run, state, step, len(self.jobs), may_write(step, run.scope.tools), self._is_early_start
+        )
         self.jobs[step.id] = job
         self._by_name |= dict.fromkeys([step.id, *step.variables], job)
         if step.code:
             self._statements.add(job)
         if steps.is_open(state):
             job.earlier = self._order.add(step)
-            self._tasks.append(asyncio.create_task(self._see_through(job)))
+            self._tasks.append(asyncio.create_task(self._run_and_settle(job)))
             return
         record = run.journal.step(state["key"])
         job.items, job.many, job.output = record.items, "items" in state, record.output
@@ -70,22 +74,22 @@ class Scheduler:
         for task in self._tasks:
             task.cancel()
 
-    async def _see_through(self, job: Job) -> None:
+    async def _run_and_settle(self, job: StepRun) -> None:
         try:
             await self.run.halt.guard(self._work(job))
         finally:
             job.settle()
 
-    def _source(self, job: Job) -> Job | None:
+    def _source(self, job: StepRun) -> StepRun | None:
         """The fan-out whose items the job takes one by one."""
         source = self._by_name.get(job.step.source or "")
         return source if source and source.step.for_each is not None else None
 
-    def _needs(self, job: Job) -> list[Job]:
+    def _needs(self, job: StepRun) -> list[StepRun]:
         found = self.jobs if job.step.code else self._by_name
         return [found[name] for name in job.step.names if name in found]
 
-    def _value(self, job: Job) -> Any:
+    def _value(self, job: StepRun) -> Any:
         if job.step.id not in self._values:
             self._values[job.step.id] = combine(self.run.journal, job.items, job.many)
         return self._values[job.step.id]
@@ -100,7 +104,7 @@ class Scheduler:
                 values[name] = (self._value(job) or {}).get(name) if several else self._value(job)
         return values
 
-    def _gaps(self, job: Job, source: Job | None) -> str:
+    def _gaps(self, job: StepRun, source: StepRun | None) -> str:
         """A partial step that the job takes as a whole, and not item by item."""
         if job.step.allow_partial:
             return ""
@@ -116,7 +120,7 @@ class Scheduler:
                 return other.gaps
         return ""
 
-    async def _blockers(self, job: Job, source: Job | None) -> list[Job]:
+    async def _blockers(self, job: StepRun, source: StepRun | None) -> list[StepRun]:
         needs = [other for other in self._needs(job) if other is not source]
         earlier = [self.jobs[name] for name in job.earlier]
         for other in (*needs, *earlier):
@@ -135,7 +139,7 @@ class Scheduler:
         held = [other for other in earlier if other.holds_back(job)]
         return [other for other in needs if not other.usable] + held
 
-    async def _work(self, job: Job) -> None:
+    async def _work(self, job: StepRun) -> None:
         run, source = self.run, self._source(job)
         blockers = await self._blockers(job, source)
         if run.halt.is_set:
@@ -158,12 +162,12 @@ class Scheduler:
         if not run.halt.is_set:
             self._conclude(job, source)
 
-    def _note_ending(self, job: Job) -> None:
-        plan = self.run.epoch if self._silent else self.run.plan_id
+    def _note_ending(self, job: StepRun) -> None:
+        plan = self.run.node_run_id if self._is_early_start else self.run.plan_id
         if job.output.ends_plan and job.state["plan"] == plan:
             self._ended = min(self._ended, job.position)
 
-    async def _run_json_step(self, job: Job, source: Job | None) -> None:
+    async def _run_json_step(self, job: StepRun, source: StepRun | None) -> None:
         run, step = self.run, job.step
         names = step.names - {source.step.id} if source else step.names
         needs = [other for other in self._needs(job) if other is not source]
@@ -187,18 +191,18 @@ class Scheduler:
         finally:
             await inputs.sandbox.close()
 
-    def _hold(self, job: Job, blockers: list[Job]) -> None:
+    def _hold(self, job: StepRun, blockers: list[StepRun]) -> None:
         stuck = {other.step.id for other in blockers if other.state["status"] != "pending"}
         progress: Progress = {"status": "pending"}
         if stuck:
             needed = ", ".join(sorted(stuck)[:5])
             error = f"it needs all of {needed}" if job.gaps else f"it needs {needed} first"
             progress = steps.blocked(error)
-        for_good = bool(blockers) and all(steps.is_given_up(other.state) for other in blockers)
-        job.state = steps.abandoned_if(job.state, for_good)
+        permanent = bool(blockers) and all(steps.is_given_up(other.state) for other in blockers)
+        job.state = steps.abandoned_if(job.state, permanent)
         job.report(progress)
 
-    def _conclude(self, job: Job, source: Job | None) -> None:
+    def _conclude(self, job: StepRun, source: StepRun | None) -> None:
         progress = steps.progress_of(job.items, job.many)
         status, failure = progress["status"], progress.get("failure")
         if status in ("done", "partial"):
@@ -208,10 +212,10 @@ class Scheduler:
             progress["preview"] = preview(shown)
         if status == "rejected" and failure == "rejected":
             self._rejected = min(self._rejected, job.position)
-        if failure not in FAILURES:
+        if failure not in REPAIRABLE_FAILURES:
             # What stopped it is a person's word, or else a failure of the steps that it draws on.
-            for_good = not source or steps.is_given_up(source.state) or source.usable
-            for_good &= failure not in (None, "budget") and status not in ("waiting", "pending")
-            job.state = steps.abandoned_if(job.state, for_good)
+            permanent = not source or steps.is_given_up(source.state) or source.usable
+            permanent &= failure not in (None, "budget") and status not in ("waiting", "pending")
+            job.state = steps.abandoned_if(job.state, permanent)
         self._progressed = True
         job.report(progress, ended=True)

@@ -11,17 +11,17 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from planloom.effects.calls import WaitingError
 from planloom.execution.host import Host
-from planloom.execution.items import ended
-from planloom.execution.jobs import Job
 from planloom.execution.namespace import Compiled, Identity, Namespace, Ran, Running
-from planloom.faults import FAILURES, StepError
+from planloom.execution.results import item_from_error
+from planloom.execution.step_run import StepRun
+from planloom.failures import REPAIRABLE_FAILURES, StepError
 from planloom.plan.python.behaviour import NOTES, functions_of
 from planloom.plan.python.rewrite import prelude
 from planloom.plan.sandbox.interpreter import CodeError, Interpreter
 from planloom.plan.values import dumps, fingerprint, plain
-from planloom.run.context import Run
+from planloom.run.call import WaitingError
+from planloom.run.run import Run
 from planloom.storage.records import CallRecord, Item
 from planloom.storage.turn_journal import Position
 
@@ -32,7 +32,7 @@ Wanted = list[tuple[Any, ...]]
 """The calls that a statement waits for, once it has given way."""
 
 
-def _identity(job: Job) -> Identity:
+def _identity(job: StepRun) -> Identity:
     return job.state["key"], job.state.get("attempt", 0), job.step.code
 
 
@@ -41,8 +41,8 @@ class Statements:
 
     def __init__(self, run: Run, outside: Callable[[frozenset[str]], dict[str, Any]]) -> None:
         self._run, self._outside = run, outside
-        self._compiled: dict[Job, Compiled] = {}
-        self._done: set[Job] = set()
+        self._compiled: dict[StepRun, Compiled] = {}
+        self._done: set[StepRun] = set()
         self._checked = False
 
     @cached_property
@@ -50,20 +50,20 @@ class Statements:
         scope = self._run.scope
         return self._run.services.resource(scope.key, lambda: Namespace(scope.tools))
 
-    def add(self, job: Job) -> None:
+    def add(self, job: StepRun) -> None:
         step, index = job.step, len(self._compiled)
         self._compiled[job] = self._namespace.compile(index, step.id, step.code or "")
         if job.state["status"] == "done":
             self._done.add(job)
 
-    def only_notes(self, job: Job) -> bool:
+    def only_notes(self, job: StepRun) -> bool:
         """Whether it is like `unmet("…")`, which counts even after the plan has answered."""
         effects = self._compiled[job].statement.effects if job.step.code else None
         if not effects or len(effects.reads) != 1:
             return False
         return bool(effects.built_ins & NOTES - {"print"})
 
-    async def run(self, job: Job) -> Item:
+    async def run(self, job: StepRun) -> Item:
         host = Host(job, self._compiled[job])
         try:
             return await self._complete(job, host)
@@ -71,12 +71,12 @@ class Statements:
             job.questions += [(0, question) for question in waiting.questions]
             return Item("waiting")
         except StepError as error:
-            return ended(error)
+            return item_from_error(error)
         finally:
             job.output = host.output
             host.close()
 
-    async def _complete(self, job: Job, host: Host) -> Item:
+    async def _complete(self, job: StepRun, host: Host) -> Item:
         restartable, restarts = self._compiled[job].runnable.restartable, 0
         ready: dict[str, Any] = {}
         self._stop_refused_statement()
@@ -84,39 +84,41 @@ class Statements:
             await asyncio.sleep(0)  # it keeps the interpreter, so let others start their calls
         while True:
             blocking = not restartable or restarts > _MOST_RESTARTS
-            if job.silent:
-                outcome = await self._take_turn_early(job, host, ready, blocking)
+            if job.is_early_start:
+                outcome = await self._run_locked_early(job, host, ready, blocking)
             else:
                 async with self._namespace.lock:
-                    outcome = await self._take_turn(job, host, ready, blocking)
+                    outcome = await self._run_locked(job, host, ready, blocking)
             if isinstance(outcome, Ran):
                 host.output = outcome.output
                 return outcome.item
             before, ready = len(ready), await host.wait(outcome)
             restarts += len(ready) <= before + 1
 
-    async def _take_turn_early(
-        self, job: Job, host: Host, ready: dict[str, Any], blocking: bool
+    async def _run_locked_early(
+        self, job: StepRun, host: Host, ready: dict[str, Any], blocking: bool
     ) -> Ran | Wanted:
         """The turn outlasts the early start, since cutting it off would lose the variables."""
         namespace, identity, compiled = self._namespace, _identity(job), self._compiled[job]
 
         def finish(task: asyncio.Task[Any]) -> None:
             error = None if task.cancelled() else task.exception()
-            if isinstance(error, StepError) and error.code in FAILURES:
-                namespace.failed_early[identity] = Ran(compiled, ended(error), host.output)
+            if isinstance(error, StepError) and error.code in REPAIRABLE_FAILURES:
+                namespace.failed_early[identity] = Ran(
+                    compiled, item_from_error(error), host.output
+                )
             namespace.running_early = None
             namespace.lock.release()
 
         await namespace.lock.acquire()
-        task = asyncio.create_task(self._take_turn(job, host, ready, blocking))
+        task = asyncio.create_task(self._run_locked(job, host, ready, blocking))
         task.add_done_callback(finish)
         namespace.running_early = Running(identity, compiled, task)
         host.keep_open_for(task)
         return await asyncio.shield(task)
 
-    async def _take_turn(
-        self, job: Job, host: Host, ready: dict[str, Any], blocking: bool
+    async def _run_locked(
+        self, job: StepRun, host: Host, ready: dict[str, Any], blocking: bool
     ) -> Ran | Wanted:
         """Run the statement until it ends or gives way, unless an early start has run it."""
         namespace, identity, compiled = self._namespace, _identity(job), self._compiled[job]
@@ -166,7 +168,7 @@ class Statements:
             await namespace.reset()
             raise
 
-    async def _replay(self, job: Job) -> None:
+    async def _replay(self, job: StepRun) -> None:
         host = Host(job, self._compiled[job], replaying=True)
         try:
             await self._feed(job, host, {}, blocking=True)
@@ -181,7 +183,7 @@ class Statements:
         self._namespace.applied[_identity(job)] = Ran(self._compiled[job], item, host.output)
 
     async def _feed(
-        self, job: Job, host: Host, ready: dict[str, Any], blocking: bool
+        self, job: StepRun, host: Host, ready: dict[str, Any], blocking: bool
     ) -> Wanted | None:
         namespace, compiled = self._namespace, self._compiled[job]
         assert namespace.interpreter
@@ -207,11 +209,11 @@ class Statements:
         namespace.given.update(inputs)
         return wanted
 
-    def _result_key(self, job: Job) -> str:
+    def _result_key(self, job: StepRun) -> str:
         position = Position(job.state["key"], "0", job.state.get("attempt", 0))
         return position.call_key(fingerprint(job.step.code))
 
-    async def _keep_result(self, job: Job, host: Host) -> None:
+    async def _keep_result(self, job: StepRun, host: Host) -> None:
         """Record the statement's value, for people, prompts and later turns to read."""
         run, statement = self._run, self._compiled[job].statement
         record, results = CallRecord("code", start=job.start or 0), host.results
@@ -225,7 +227,7 @@ class Statements:
             if alike and dumps(record.value) == dumps(list(map(run.journal.value, results))):
                 record.value, record.parts = None, results
         record.end = run.meter.clock()
-        run.journal.note_call(self._result_key(job), record)
+        run.journal.stage_call(self._result_key(job), record)
 
     async def _variables(self, names: list[str]) -> dict[str, Any]:
         """Those that are set, and hold data that can be stored."""

@@ -6,14 +6,14 @@ from typing import Any
 from langchain_core.runnables.config import patch_config
 
 from planloom.compat import detached
-from planloom.effects.calls import CallSite
-from planloom.execution.thinking import marked, wants_json
-from planloom.faults import FaultCode, StepError
+from planloom.execution.thinking import fenced_as_data, wants_json
+from planloom.failures import FailureCode, StepError
 from planloom.llm.prompting import sections
 from planloom.llm.structured import Format
 from planloom.plan.templates import write
 from planloom.plan.values import as_text, fingerprint, preview
-from planloom.run.context import SCOPE, Run, Scope
+from planloom.run.call import CallSite
+from planloom.run.run import SCOPE, Run, Scope
 from planloom.run.turns import fresh_state
 from planloom.state import State
 
@@ -64,7 +64,7 @@ async def run_subgoal(run: Run, site: CallSite, assignment: Assignment) -> Any:
     if outcome["status"] != "done":
         steps = state["plan"]["steps"]
         # A plan that caught it could hide undone writes, or make the finished ones again.
-        code: FaultCode = "unmet" if any(tool.writes for tool in tools.values()) else "error"
+        code: FailureCode = "unmet" if any(tool.writes for tool in tools.values()) else "error"
         if any(step.get("failure") == "rejected" for step in steps):
             code = "rejected"
         unmet = "; ".join(outcome["unmet"])
@@ -81,7 +81,7 @@ def _goal_and_inputs(assignment: Assignment) -> tuple[str, dict[str, Any]]:
     texts: dict[str, str] = {}
     for source, value in assignment.values.items():
         if len(as_text(value)) <= _INLINE:
-            texts[source] = marked(as_text(value))
+            texts[source] = fenced_as_data(as_text(value))
         else:
             inputs[name := f"input_{len(inputs) + 1}"] = value
             texts[source] = f"`{name}`"

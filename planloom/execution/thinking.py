@@ -11,7 +11,7 @@ from planloom.calls.condensing import condense
 from planloom.calls.model import CORRECTIONS, call_model, call_until_valid, exchange
 from planloom.calls.slots import slot
 from planloom.concurrency import gather_all
-from planloom.faults import StepError
+from planloom.failures import StepError
 from planloom.llm.prompting import CITE, Instructions, data, prompt, sections, with_media
 from planloom.llm.structured import instruction, misfit
 from planloom.llm.tokens import clip, estimate, size_of
@@ -19,7 +19,8 @@ from planloom.plan.replies import CALL_TAG, read_json
 from planloom.plan.templates import write
 from planloom.plan.values import as_prompt_text, compact, plain
 from planloom.plan.values.media import media_in
-from planloom.run.context import Run
+from planloom.run.prompt_parts import goal_media, instructions, today
+from planloom.run.run import Run
 from planloom.storage.turn_journal import Position
 
 _FENCED = re.compile(r"```\w*\n((?:(?!```).)*)```", re.DOTALL)
@@ -29,7 +30,7 @@ _LEAST_BATCH_TOKENS = 200
 
 
 @dataclass(frozen=True)
-class Task:
+class ThinkRequest:
     template: str
     """The prompt, with a `{{hole}}` for each of the values."""
     values: dict[str, Any] = field(default_factory=dict)
@@ -41,13 +42,15 @@ class Task:
     """A reply that does not fit `returns` is asked for again, since no check follows."""
 
     @classmethod
-    def of(cls, text: str, attached: Sequence[Any], returns: dict[str, Any] | None) -> "Task":
+    def of(
+        cls, text: str, attached: Sequence[Any], returns: dict[str, Any] | None
+    ) -> "ThinkRequest":
         """From `think(text, *attached)`, whose text is no template."""
         values = {"prompt": text} | {f"data{at}": each for at, each in enumerate(attached)}
         return cls("\n".join(f"{{{{{name}}}}}" for name in values), values, returns, validated=True)
 
 
-def marked(text: str) -> str:
+def fenced_as_data(text: str) -> str:
     """A result in a prompt. A single word needs no fence, and reads better without."""
     return text if _ONE_WORD.fullmatch(text) else data(text)
 
@@ -57,11 +60,11 @@ def wants_json(returns: dict[str, Any] | None) -> bool:
 
 
 def _framing(run: Run) -> tuple[Instructions, str | None]:
-    goal = f"{run.today}\nThe larger job: {run.turn['goal']}" if run.turn["goal"] else None
-    return Instructions.of(prompt("think"), run.instructions), goal
+    goal = f"{today(run)}\nThe larger job: {run.turn['goal']}" if run.turn["goal"] else None
+    return Instructions.of(prompt("think"), instructions(run)), goal
 
 
-async def think(run: Run, task: Task, key: str) -> Any:
+async def think(run: Run, task: ThinkRequest, key: str) -> Any:
     limit = await run.services.prompt_limit("executor")
     system, goal = _framing(run)
     own = task.values["prompt"] if task.validated else task.template
@@ -76,7 +79,7 @@ async def think(run: Run, task: Task, key: str) -> Any:
     texts = [as_prompt_text(value) for value in task.values.values()]
     texts = await condense(run, clip(own, 1000), texts, limit // max(repeats, 1))
     shown = {
-        name: text if task.validated and name == "prompt" else marked(text)
+        name: text if task.validated and name == "prompt" else fenced_as_data(text)
         for name, text in zip(task.values, texts, strict=True)
     }
 
@@ -91,7 +94,7 @@ async def think(run: Run, task: Task, key: str) -> Any:
         return value
 
     messages = exchange(system, goal, f"Your step: {write(task.template, shown)}", closing)
-    messages[-1] = with_media(messages[-1], [*run.goal_media, *media_in(task.values)])
+    messages[-1] = with_media(messages[-1], [*goal_media(run), *media_in(task.values)])
     async with slot(run):
         return await call_until_valid(run, "executor", key, messages, read, step=_step(key))
 
@@ -118,7 +121,7 @@ async def think_each(
     results: dict[int, Any] = {}
 
     async def alone(number: int) -> None:
-        one = Task.of(task, [items[number - 1]], returns)
+        one = ThinkRequest.of(task, [items[number - 1]], returns)
         results[number] = await think(run, one, f"{key}#{number}")
 
     async def together(batch: list[int], attempt: int) -> None:

@@ -17,14 +17,13 @@ from planloom.concurrency import iterate, wait_for
 from planloom.errors import UsageError
 from planloom.graphs import contexts
 from planloom.graphs.live_values import LiveValues, wants_values
-from planloom.graphs.nesting import BOOKMARK, SCOPE, Bookmark
+from planloom.graphs.nesting import BOOKMARK, BOOKMARK_JOURNAL, Bookmark
 from planloom.graphs.requests import Incoming, accept, with_open_turn
 from planloom.graphs.schemas import Schemas
 from planloom.graphs.threads import Threads
 from planloom.run.agent import Agent
-from planloom.run.context import SCOPE as SUBGOAL
-from planloom.run.context import SERVICES
 from planloom.run.results import current_steps
+from planloom.run.run import SCOPE, SERVICES
 from planloom.run.services import Services
 from planloom.run.turns import is_unfinished
 from planloom.settings import Settings, chosen_for_run, for_run
@@ -127,7 +126,7 @@ class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
             before: Any = await threads.before(saver, merged, own) if saver and not nested else {}
             if not (incoming or before or nested):
                 raise UsageError(f"Thread {thread} has no run to resume: start one with a goal.")
-            if incoming and await self._is_resent(incoming, before, config):
+            if incoming and await self._is_duplicate_request(incoming, before, config):
                 incoming = input = None
             context = options.get("context")
             if context is None:
@@ -144,11 +143,11 @@ class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
             inbox = inbox if isinstance(inbox, SimpleQueue | Queue) else None
             services = Services(self.agent, settings, context, database, thread, served, inbox)
             services.is_sync = options.pop("is_sync", False)
-            own |= {SERVICES: services, BOOKMARK: None, SUBGOAL: None}
+            own |= {SERVICES: services, BOOKMARK: None, SCOPE: None}
             try:
                 turn = _turn_id(merged["configurable"], served)
                 if saver and nested:
-                    bookmark = Bookmark(await services.journal(SCOPE), merged)
+                    bookmark = Bookmark(await services.journal(BOOKMARK_JOURNAL), merged)
                     own |= {compat.CHECKPOINTER: saver, BOOKMARK: bookmark}
                     turn, before = bookmark.unfinished_turn() or turn, bookmark.last_ending()
                 if incoming:
@@ -169,7 +168,7 @@ class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
             finally:
                 await services.close()
 
-    async def _is_resent(self, incoming: Incoming, before: State, config: Any) -> bool:
+    async def _is_duplicate_request(self, incoming: Incoming, before: State, config: Any) -> bool:
         """Whether the thread already has this request. Sending it again is then a resume."""
         if "turn" not in before:
             return False

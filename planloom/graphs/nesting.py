@@ -13,7 +13,7 @@ from planloom.state import State
 from planloom.storage.records import BookmarkRecord
 from planloom.storage.turn_journal import TurnJournal
 
-SCOPE = "nested"
+BOOKMARK_JOURNAL = "nested"
 BOOKMARK = "__planloom_bookmark"
 
 

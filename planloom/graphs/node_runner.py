@@ -9,17 +9,17 @@ from langgraph.types import Command
 
 from planloom.calls import streaming
 from planloom.calls.model_wrappers import restore_tools
-from planloom.faults import StopError
+from planloom.failures import StopError
 from planloom.graphs.nesting import BOOKMARK
 from planloom.graphs.requests import request_from_state, services_for_bare_graph
 from planloom.llm.client import PromptTooLongError
 from planloom.nodes.executor import executor
 from planloom.nodes.intake import intake
 from planloom.plan.values import fingerprint
-from planloom.review.speaker import SPOKEN
+from planloom.review.streamer import STREAMED
 from planloom.run import steps
 from planloom.run.agent import Agent
-from planloom.run.context import SCOPE, SERVICES, Run, Scope
+from planloom.run.run import SCOPE, SERVICES, Run, Scope
 from planloom.run.services import Services
 from planloom.state import CALL_MESSAGE, Node, State, Update, plan_change
 from planloom.storage.migrations import is_old, upgrade_state
@@ -54,7 +54,7 @@ def graph_node(function: NodeFunction, edges: Collection[str], subgoal_graph: Su
             return await _in_subgoal(function, edges, run)
         if bookmark := config["configurable"].get(BOOKMARK):
             await bookmark.keep(run.turn["id"])
-        run.services.shared.enter(run.state, run.journal, run.epoch)
+        run.services.shared.enter(run.state, run.journal, run.node_run_id)
         await restore_tools(run)
         update = _along(edges, await _update_from(function, run))
         changes = run.services.shared.leave()
@@ -79,7 +79,7 @@ def graph_node(function: NodeFunction, edges: Collection[str], subgoal_graph: Su
 def _send_whole_messages(run: Run, update: Update) -> None:
     """A question, or an answer that was not streamed, for those who hear only models."""
     for message in update.get("messages", ()):
-        if message.type == "ai" and not str(message.id).startswith((CALL_MESSAGE, SPOKEN)):
+        if message.type == "ai" and not str(message.id).startswith((CALL_MESSAGE, STREAMED)):
             streaming.send(message, run.config)
 
 
@@ -130,15 +130,17 @@ async def _run_of(
     turn = state["turn"]
     opened = await services.open_stored(turn)
     if scope := known.get(SCOPE):
-        epoch = fingerprint(scope.key, turn["nodes"])[:12]
+        node_run_id = fingerprint(scope.key, turn["nodes"])[:12]
     else:
         scope = Scope(services.tools, opened.journal.inputs, services.agent.response_format)
         assert runtime.execution_info
         # A resume starts from the same checkpoint, and a fork from a new one.
-        epoch = fingerprint(runtime.execution_info.checkpoint_id)[:10]
+        node_run_id = fingerprint(runtime.execution_info.checkpoint_id)[:10]
     turns = {finding["turn"] for finding in state.get("memory", {}).get("findings", ())}
     plan_id = turn["history"][-1]["plan"] if turn["history"] else ""
-    states = [steps.completed(step, plan_id, epoch) for step in state["plan"]["steps"]]
+    states = [
+        steps.with_runtime_fields(step, plan_id, node_run_id) for step in state["plan"]["steps"]
+    ]
     return Run(
         {**state, "plan": {**state["plan"], "steps": states}},
         services,
@@ -147,7 +149,7 @@ async def _run_of(
         opened.ledger,
         opened.meter,
         {each: await services.journal(each) for each in turns},
-        epoch,
+        node_run_id,
         {**config, "configurable": {**known, SERVICES: services}},
         runtime,
         subgoal_graph,

@@ -22,11 +22,11 @@ from planloom.plan.templates import holes, write
 from planloom.plan.validation import Rules, validate
 from planloom.plan.values import compact, fingerprint, plain
 from planloom.run import steps
-from planloom.run.agent import Agent, plan_fault
+from planloom.run.agent import Agent, check_plan
 from planloom.run.services import Services
 from planloom.run.turns import GIVEN, goal_messages
 from planloom.settings import chosen_for_run, for_run
-from planloom.state import Request, State
+from planloom.state import State, TurnRequest
 from planloom.storage.records import PlanRecord
 
 
@@ -87,7 +87,7 @@ class Incoming:
         self.fingerprint = fingerprint(self.plan, self.inputs, self.goal)
 
 
-async def accept(services: Services, incoming: Incoming, turn: str) -> Request:
+async def accept(services: Services, incoming: Incoming, turn: str) -> TurnRequest:
     """The request for the intake node. Its plan and inputs go into the new turn's journal."""
     started = datetime.now().astimezone().isoformat(timespec="seconds")
     goal, inputs, record = incoming.goal, incoming.inputs, None
@@ -100,11 +100,11 @@ async def accept(services: Services, incoming: Incoming, turn: str) -> Request:
     if record or inputs:
         journal = await services.journal(turn)
         if record:
-            journal.note_plan(GIVEN, record)
+            journal.stage_plan(GIVEN, record)
         if inputs:
-            journal.note_inputs(inputs)
+            journal.stage_inputs(inputs)
         await journal.flush()
-    return Request(
+    return TurnRequest(
         turn=turn,
         started=started,
         goal=goal,
@@ -144,7 +144,7 @@ async def _given_plan(
         model=agent.models.has("executor"),
     )
     wrong = validate(plan, rules)
-    if not wrong and (found := await plan_fault(agent.checks, plan)):
+    if not wrong and (found := await check_plan(agent.checks, plan)):
         raise PlanError(found)
     can_replan = plan.goal and agent.models.has("planner") and settings.mode != "plan_once"
     if wrong and not (can_replan and all(each.about_tools for each in wrong)):
@@ -156,7 +156,7 @@ async def _given_plan(
     return goal, inputs, PlanRecord(text, plan.open, signatures, plan.dump(), misfit)
 
 
-async def request_from_state(services: Services, state: State) -> Request:
+async def request_from_state(services: Services, state: State) -> TurnRequest:
     """For input that did not come through `PlanGraph`, as after `update_state`."""
     plan = None if "turn" in state else state.get("plan") or None
     incoming = Incoming(
@@ -165,7 +165,7 @@ async def request_from_state(services: Services, state: State) -> Request:
     return with_open_turn(await accept(services, incoming, uuid.uuid4().hex), state)
 
 
-def with_open_turn(request: Request, before: State) -> Request:
+def with_open_turn(request: TurnRequest, before: State) -> TurnRequest:
     """Name the thread's last turn, if the new one must know of its writes."""
     outcome, carries = before.get("outcome"), before.get("memory", {}).get("carries_writes")
     done = bool(outcome and outcome["status"] == "done")

@@ -1,8 +1,9 @@
 """Middleware's `before_agent` and `after_agent`. A graph has these nodes if it needs them."""
 
 from planloom.calls.hooks import as_edited, run_before, run_hooks
-from planloom.run.context import Run
+from planloom.run.run import Run
 from planloom.run.turns import GIVEN
+from planloom.run.updates import back_to_planner
 from planloom.state import Update
 
 
@@ -21,4 +22,4 @@ async def after_agent(run: Run) -> Update:
         return run.goto("__end__")
     said = "\n".join(each.text for each in draft.state["messages"][known:])
     said = said or f"{jump.by} asks for another answer"
-    return run.back_to_planner("goal_check", said, unmet=[]) | {"outcome": None, "drafts": []}
+    return back_to_planner(run, "goal_check", said, unmet=[]) | {"outcome": None, "drafts": []}

@@ -5,18 +5,19 @@ from typing import Any
 
 from langgraph.types import interrupt
 
-from planloom.effects import decisions
-from planloom.effects.calls import WaitingError
-from planloom.effects.replies import UnclearError, read_reply
+from planloom.approvals import decisions
+from planloom.approvals.replies import UnclearError, read_reply
 from planloom.errors import PlanError
 from planloom.plan.python.compiler import read_plan, source_of
 from planloom.plan.schema import Step
 from planloom.plan.values import as_text, compact
 from planloom.planning.proposals import adopt
 from planloom.planning.reading import Proposal
-from planloom.planning.vetting import vet
+from planloom.planning.validation import validate_plan
 from planloom.run import steps
-from planloom.run.context import Run
+from planloom.run.call import WaitingError
+from planloom.run.run import Run
+from planloom.run.updates import back_to_planner, with_users_words
 from planloom.state import Update
 from planloom.storage.records import Decision, LastReply, Question
 
@@ -42,13 +43,13 @@ async def _pause(request: Any, take: Callable[[Any], Awaitable[Update]]) -> Upda
             request = request | {"error": f"Nothing was approved. The reply was unclear: {error}."}
 
 
-def _words(run: Run, feedback: str | None, asked: str = "") -> Update:
+def _feedback_or_stop(run: Run, feedback: str | None, asked: str = "") -> Update:
     """A reply that decides nothing: the user tells the planner something, or stops the run."""
     if not feedback:
         return run.goto("respond", stop="the user stopped the run", waiting=None, question=None)
     if not run.has_planner:
         raise UnclearError("this run has no planner to take feedback")
-    return run.with_users_words(feedback, asked)
+    return with_users_words(run, feedback, asked)
 
 
 async def _question(run: Run, question: str) -> Update:
@@ -56,11 +57,11 @@ async def _question(run: Run, question: str) -> Update:
         if isinstance(value, dict) and value.keys() & {"decisions", "type"}:
             (decision,) = read_reply(value, 1).decisions or []
             if decision.type == "reject":
-                return _words(run, None)
+                return _feedback_or_stop(run, None)
             value = {"approve": "yes", "edit": decision.args}.get(decision.type, decision.result)
         if value is None or not (text := as_text(value)).strip():
             raise UnclearError("it is empty")
-        return _words(run, text, f"\n\nThe user was asked: {question}")
+        return _feedback_or_stop(run, text, f"\n\nThe user was asked: {question}")
 
     action = {"name": "ask_user", "args": {"question": question}, "description": question}
     request = decisions.request_for("question", [action | {"allowed": ["respond", "reject"]}])
@@ -79,13 +80,13 @@ async def _review(run: Run) -> Update:
         else:
             reply = read_reply(value, 1)
             if not reply.decisions:
-                return _words(run, reply.feedback)
+                return _feedback_or_stop(run, reply.feedback)
             decision = reply.decisions[0]
         if decision.type == "approve":
             return run.goto("executor", reviewed=run.plan_id)
         if decision.type != "edit":
             said = decision.message or decision.result
-            return _words(run, said and as_text(said))
+            return _feedback_or_stop(run, said and as_text(said))
         if not may_edit:
             raise UnclearError("this agent takes no plans from its clients")
         edited = decision.args or {}
@@ -102,11 +103,11 @@ async def _edited(run: Run, given: Any) -> Update:
     plan = read_plan(given)
     for step in plan.steps:
         step.title = step.title or (None if step.code else step.action)
-    plan = await vet(run, plan)
+    plan = await validate_plan(run, plan)
     text = f"```plan\n{given}\n```" if isinstance(given, str) else compact(plan.dump())
-    run = run.after(run.back_to_planner("feedback", "I have edited the plan."))
+    run = run.after(back_to_planner(run, "feedback", "I have edited the plan."))
     update = adopt(run, Proposal(text, plan))
-    return update | run.after(update).goto("executor", reviewed=run.epoch)
+    return update | run.after(update).goto("executor", reviewed=run.node_run_id)
 
 
 async def _calls(run: Run, questions: list[Question]) -> Update:
@@ -115,10 +116,10 @@ async def _calls(run: Run, questions: list[Question]) -> Update:
     async def take(value: Any) -> Update:
         reply = decisions.read_decisions(run, questions, value)
         if reply.decisions is None:
-            return _words(run, reply.feedback)
+            return _feedback_or_stop(run, reply.feedback)
         decided = {q.id: each for q, each in zip(questions, reply.decisions, strict=True)}
         answered = LastReply(kind, decisions.reply_id(value))
-        key = run.journal.note_decisions(run.epoch, decided, run.turn["decisions"], answered)
+        key = run.journal.stage_decisions(run.node_run_id, decided, run.turn["decisions"], answered)
         said = [d.message for d in reply.decisions if d.type == "reject" and kind == "approval"]
         rejection = "; ".join(dict.fromkeys(filter(None, [run.turn["rejection"], *said])))
         return run.goto("executor", decisions=[key], rejection=rejection or None, waiting=None)

@@ -9,8 +9,8 @@ from planloom.review import claims
 from planloom.review.answers import direct_result
 from planloom.review.judges import check_due_at
 from planloom.run import steps
-from planloom.run.context import Run
 from planloom.run.results import plan_output
+from planloom.run.run import Run
 from planloom.run.turns import GIVEN
 from planloom.state import PlanState, StepState, Update
 
@@ -50,23 +50,25 @@ async def executor(run: Run) -> Update:
     if ended := run.services.stop:
         return update | run.goto("critic", stop=str(ended), passes=passes, answer=ended.answer)
     unfinished = run.is_steered or any(
-        step["status"] == "pending" or steps.needs_remedy(step) for step in states
+        step["status"] == "pending" or steps.needs_recovery(step) for step in states
     )
     # Other work comes before an approval, but no repair may change a call that is in doubt.
     in_doubt = any(question.kind == "in_doubt" for question in questions)
     if not (questions and run.services.can_ask) or (unfinished and not in_doubt):
         return update | run.goto("critic", stop=stop, passes=passes)
-    waiting = run.journal.note_questions(run.epoch, questions)
+    waiting = run.journal.stage_questions(run.node_run_id, questions)
     return update | run.goto("approval", waiting=waiting, stop=stop, passes=passes)
 
 
 def _steps_to_run(run: Run) -> list[StepState]:
     if run.services.distrusts_plans:
         _refuse_unvetted_steps(run)
-    if run.journal.record_pass(run.plan_id, run.turn["passes"], run.epoch) == run.epoch:
+    if run.journal.record_pass(run.plan_id, run.turn["passes"], run.node_run_id) == run.node_run_id:
         return run.steps
     # A fork must not replay the reads of the other branch.
-    return [steps.rekeyed(step, run.epoch) if steps.is_open(step) else step for step in run.steps]
+    return [
+        steps.rekeyed(step, run.node_run_id) if steps.is_open(step) else step for step in run.steps
+    ]
 
 
 def _refuse_unvetted_steps(run: Run) -> None:

@@ -1,12 +1,12 @@
 """Hold the work against the goal: by code always, and by a model when there is cause."""
 
-from planloom.nodes.planner import ask_user
 from planloom.planning.feedback import reused_writes
 from planloom.review.judges import judge_progress, judge_writes, needs_judge
 from planloom.review.outcomes import shortfalls
-from planloom.run.context import Run
 from planloom.run.results import plan_output
+from planloom.run.run import Run
 from planloom.run.turns import GIVEN
+from planloom.run.updates import ask_user, back_to_planner, take_user_messages
 from planloom.state import Update
 
 
@@ -14,7 +14,7 @@ async def goal_check(run: Run) -> Update:
     """Returns the next node: `executor` or `planner` to go on, `approval` to ask, or `respond`."""
     turn, statuses = run.turn, {step["status"] for step in run.steps}
     if run.is_steered and not turn["stop"]:
-        return run.take_user_messages()
+        return take_user_messages(run)
     paused = "pending" in statuses and not turn["answer"]
     if turn["stop"] or ("waiting" in statuses and not paused):
         return run.goto("respond")
@@ -35,14 +35,14 @@ async def goal_check(run: Run) -> Update:
         found = await judge_progress(run, finished)
         run = run.after({"turn": {**turn, "checked_at": run.meter.clock()}})
     if found and run.can_replan:
-        return run.back_to_planner("goal_check", found)
+        return back_to_planner(run, "goal_check", found)
     if found:
         return run.goto("respond", unmet=[*turn["unmet"], found])
     if paused:
         return run.goto("executor")
     if more_to_plan:
-        return run.back_to_planner("round", "")
+        return back_to_planner(run, "round", "")
     may_plan = run.has_planner and run.plan_id != GIVEN and run.settings.mode != "plan_once"
     if may_plan and reused_writes(run, run.plan_id):  # its author must hear of that
-        return run.back_to_planner("round", "", judged=run.plan_id)
+        return back_to_planner(run, "round", "", judged=run.plan_id)
     return run.goto("respond")

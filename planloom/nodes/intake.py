@@ -5,15 +5,15 @@ from planloom.run import steps
 from planloom.run.results import current_steps
 from planloom.run.services import Services
 from planloom.run.turns import GIVEN, fresh_state, is_unfinished
-from planloom.state import FINISHED, Note, Request, State, Turn, Update
+from planloom.state import FINISHED, ReplanReason, State, Turn, TurnRequest, Update
 from planloom.storage.records import LastReply
 
 
-async def intake(services: Services, before: State, request: Request) -> Update:
+async def intake(services: Services, before: State, request: TurnRequest) -> Update:
     """A new turn, or the thread's last one taken up again with the same journal."""
     received = await services.journal(request["turn"]) if request["given"] else None
     given = received.plan(GIVEN) if received else None
-    if given and await _is_resent(services, before, request):
+    if given and await _retries_last_plan(services, before, request):
         state = await _reopened(services, before)
     elif is_unfinished(before) and not given:
         state = await _interrupted(services, before, request["goal"])
@@ -27,7 +27,7 @@ async def intake(services: Services, before: State, request: Request) -> Update:
 
     opened = await services.open(state["turn"]["id"])
     if received and received is not opened.journal:
-        opened.journal.note_inputs(received.inputs)
+        opened.journal.stage_inputs(received.inputs)
     await opened.journal.flush()
     # A turn that takes over an earlier journal still gets budgets of its own.
     turn: Turn = {
@@ -53,7 +53,7 @@ def _with_given_plan(services: Services, state: State, plan: Plan, misfit: str) 
     return {**state, "plan": planned, "turn": {**turn, "next": "executor"}}
 
 
-async def _carry_writes(services: Services, request: Request) -> None:
+async def _carry_writes(services: Services, request: TurnRequest) -> None:
     """A turn that did not end done stays open, so that trying again does only what is left."""
     if not request["open_turn"] or request["open_turn"] == request["turn"]:
         return
@@ -63,7 +63,7 @@ async def _carry_writes(services: Services, request: Request) -> None:
             new.ledger.carry(write, old.journal)
 
 
-async def _is_resent(services: Services, before: State, request: Request) -> bool:
+async def _retries_last_plan(services: Services, before: State, request: TurnRequest) -> bool:
     """Whether this is the plan of the last turn, which wrote something and did not end done."""
     outcome, turn = before.get("outcome"), before.get("turn", {})
     if not outcome or outcome["status"] == "done" or turn["received"] != request["fingerprint"]:
@@ -88,7 +88,7 @@ async def _reopened(services: Services, before: State) -> State:
         "history": [{"plan": GIVEN, "note": None}],
         "rounds": 1,
         "passes": old["passes"],
-        "decisions": [opened.journal.note_decisions(str(old["passes"]), kept, [], LastReply())],
+        "decisions": [opened.journal.stage_decisions(str(old["passes"]), kept, [], LastReply())],
         "next": "executor",
     }
     states = [
@@ -104,7 +104,7 @@ async def _interrupted(services: Services, before: State, message: str) -> State
     opened = await services.open_stored(old)
     state = fresh_state(old["id"], old["started"], old["request"], old["message"])
     *earlier, last = old["history"]
-    note: Note = {"reason": "message", "text": message, "at": opened.meter.clock()}
+    note: ReplanReason = {"reason": "message", "text": message, "at": opened.meter.clock()}
     state["turn"] |= {
         "goal": f"{old['goal']}\n\nThe user then wrote this, which overrides the above: {message}",
         "history": [*earlier, {"plan": last["plan"], "note": note}],

@@ -1,24 +1,23 @@
 """Ask the model for a plan, an answer or a question."""
 
-from langchain_core.messages import AIMessage
-
 from planloom.calls.hooks import with_model_hooks
-from planloom.faults import BudgetError, StepError
+from planloom.failures import BudgetError, StepError
 from planloom.llm.client import Listener
 from planloom.plan.order import may_write
 from planloom.plan.schema import Step
-from planloom.planning.conversation import summarised
+from planloom.planning.conversation import summarise_if_needed
 from planloom.planning.early import EarlyStart
 from planloom.planning.feedback import is_table
 from planloom.planning.prompt import Conversation, conversation
 from planloom.planning.proposals import adopt, propose
 from planloom.planning.reading import Proposal
 from planloom.planning.stalling import require_progress
-from planloom.review.refusals import refusals
-from planloom.review.speaker import Speaker
+from planloom.review.streamer import AnswerStreamer
+from planloom.review.unapplied import unapplied_writes
 from planloom.run import steps
-from planloom.run.context import Run
 from planloom.run.results import named_values
+from planloom.run.run import Run
+from planloom.run.updates import ask_user
 from planloom.state import FINISHED, Update
 
 
@@ -44,12 +43,12 @@ async def planner(run: Run) -> Update:
     vetted_whole = run.under_review or run.settings.critique_plan or checked
     early = Listener() if vetted_whole or run.settings.plan_only else EarlyStart(run)
     tools = len(run.scope.tools)
-    speaker = Speaker(run, may_stream=not _needs_verifying(run), may_repeat=True)
+    streamer = AnswerStreamer(run, may_stream=not _needs_verifying(run), may_repeat=True)
     try:
-        update: Update = {"memory": await summarised(run)}
+        update: Update = {"memory": await summarise_if_needed(run)}
         run = run.after(update)
         so_far = await conversation(run)
-        proposal = await propose(run, so_far, _Listeners(early, speaker))
+        proposal = await propose(run, so_far, _Listeners(early, streamer))
     except StepError as error:
         if error.code == "budget":
             raise
@@ -58,7 +57,7 @@ async def planner(run: Run) -> Update:
         return run.goto("respond", unmet=unmet) | {"plan": steps.without(run.plan, "answer")}
     finally:
         early.restart()
-        speaker.close()
+        streamer.close()
 
     if len(run.scope.tools) > tools:  # middleware has added some, which the sandbox must know
         await run.services.release(run.scope.key)
@@ -78,20 +77,10 @@ async def planner(run: Run) -> Update:
         | run.goto(
             "goal_check" if verify and not proposal.unmet else "respond",
             answer=answer,
-            streamed=speaker.finish(answer or ""),
+            streamed=streamer.finish(answer or ""),
             unmet=[*run.turn["unmet"], *proposal.unmet],
         )
     )
-
-
-def ask_user(run: Run, question: str) -> Update:
-    if run.scope.parent:
-        return run.goto("respond", unmet=[*run.turn["unmet"], f"it needs to know: {question}"])
-    question = run.agent.middleware.redacted(question, "ai")
-    if not run.services.can_ask:
-        return run.goto("respond", answer=question, stop="a question needs the user's answer")
-    asked = AIMessage(question, id=f"planloom-question-{run.epoch}", name=run.agent.name)
-    return run.goto("approval", question=question) | {"messages": [asked]}
 
 
 def _needs_verifying(run: Run) -> bool:
@@ -106,7 +95,7 @@ def _needs_verifying(run: Run) -> bool:
         and any(may_write(s, run.scope.tools) for s in unfinished)
     )
     left_open = note and note["reason"] == "message" and run.plan.get("open")
-    unsure = drops_writes or left_open or refusals(run).to_judge
+    unsure = drops_writes or left_open or unapplied_writes(run).to_judge
     return bool(run.turn["replans"] or run.plan.get("criteria") or unsure)
 
 

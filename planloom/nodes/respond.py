@@ -1,17 +1,18 @@
 """Write the answer, and say truly how the run ended."""
 
 from planloom.calls.streaming import TextStream
-from planloom.faults import StepError
+from planloom.failures import StepError
 from planloom.llm.prompting import sections
-from planloom.planning.conversation import summarised
-from planloom.planning.memory import keep_for_user, remembered
+from planloom.planning.conversation import summarise_if_needed
+from planloom.planning.memory import keep_for_user, updated_memory
 from planloom.review import citations, claims
 from planloom.review.answers import MissingError, compose, has_writer
-from planloom.review.messages import answer_message, notes, reviewed_by_hooks
+from planloom.review.messages import answer_message, outcome_footer, reviewed_by_hooks
 from planloom.review.outcomes import outcome_of
-from planloom.review.speaker import Speaker
+from planloom.review.streamer import AnswerStreamer
 from planloom.run import steps
-from planloom.run.context import Run
+from planloom.run.run import Run
+from planloom.run.updates import back_to_planner, take_user_messages
 from planloom.state import Node, PlanState, Turn, Update
 
 _REVISIONS_FOR_A_CHECK = 2
@@ -22,7 +23,7 @@ async def respond(run: Run) -> Update:
     settings, drafts = run.settings, run.state["drafts"]
     checked = run.agent.checks.answer is not None
     if run.is_steered and not (run.turn["stop"] or drafts):
-        return run.take_user_messages()
+        return take_user_messages(run)
     if drafts:
         last, allowed = drafts[-1], max(settings.refine, _REVISIONS_FOR_A_CHECK * checked)
         if not last["critique"] or len(drafts) > allowed or not has_writer(run):
@@ -32,20 +33,20 @@ async def respond(run: Run) -> Update:
             return await _deliver(_with_unmet(run, refused), last["text"], None)
 
     run = await _with_summary(run)
-    speaker, (outcome, _) = Speaker(run, may_stream=True), outcome_of(run)
+    streamer, (outcome, _) = AnswerStreamer(run, may_stream=True), outcome_of(run)
     try:
-        answer = await compose(run, outcome, speaker)
+        answer = await compose(run, outcome, streamer)
     except MissingError as missing:
-        return run.back_to_planner("evidence", str(missing))
+        return back_to_planner(run, "evidence", str(missing))
     finally:
-        speaker.close()
-    text, streamed = answer.text, speaker.finish(answer.text) or run.turn["streamed"]
+        streamer.close()
+    text, streamed = answer.text, streamer.finish(answer.text) or run.turn["streamed"]
     run = _with_unmet(run, answer.unmet, answer.stop)
 
     if not (outcome["unmet"] or answer.unmet) and (claim := await claims.false_claim(run, text)):
         notes_so_far = (each["note"] for each in run.turn["history"])
         if run.can_replan and not any(n and n["reason"] == "claim" for n in notes_so_far):
-            return run.back_to_planner("claim", claim)
+            return back_to_planner(run, "claim", claim)
         run = _with_unmet(run, ["the model reported an action that no call has made"])
         text, streamed = "", None
     if not (run.scope.response_format or streamed):
@@ -62,7 +63,7 @@ async def _with_summary(run: Run) -> Run:
     if not has_writer(run) or run.turn["answer"]:
         return run
     try:
-        return run.after({"memory": await summarised(run)})
+        return run.after({"memory": await summarise_if_needed(run)})
     except StepError:
         return run
 
@@ -88,16 +89,16 @@ async def _deliver(run: Run, text: str, streamed: str | None) -> Update:
 
     # A question, or a guard's refusal, says by itself that nothing has been done.
     speaks_for_itself = run.turn["stop"] and run.turn["answer"] and not run.steps
-    added = "" if speaks_for_itself else notes(run, outcome, shortfalls)
+    added = "" if speaks_for_itself else outcome_footer(run, outcome, shortfalls)
     if streamed and added:
         rest = TextStream(streamed, run.config, sent=text)
         rest.add(f"\n\n{added}")
         rest.end()
-    message_id = streamed or f"planloom-{run.turn['id'][:8]}-{run.epoch}-answer"
+    message_id = streamed or f"planloom-{run.turn['id'][:8]}-{run.node_run_id}-answer"
     message = answer_message(run, text, added, message_id)
     carries = bool(run.ledger.still_open(outcome["status"] == "done"))
     await keep_for_user(run)
     run.emit("outcome", outcome=outcome)
-    update |= {"messages": [message], "memory": {**remembered(run), "carries_writes": carries}}
+    update |= {"messages": [message], "memory": {**updated_memory(run), "carries_writes": carries}}
     following: Node = "after_agent" if run.agent.middleware.having("after_agent") else "__end__"
     return update | run.goto(following, answer=None, streamed=None)

@@ -7,7 +7,7 @@ from planloom.calls.model import call_until_valid, exchange
 from planloom.llm.prompting import data, media_of, prompt, with_media
 from planloom.llm.tokens import clip, size_of
 from planloom.plan.values import compact
-from planloom.run.context import Run
+from planloom.run.run import Run
 from planloom.run.turns import messages_since_goal
 from planloom.state import CALL_MESSAGE, Memory
 
@@ -24,7 +24,7 @@ def _unsummarised(run: Run) -> tuple[str, list[BaseMessage]]:
     return "", messages[:end]
 
 
-async def summarised(run: Run) -> Memory:
+async def summarise_if_needed(run: Run) -> Memory:
     """The thread's memory, with a new summary if the conversation needs one."""
     memory, (summary, messages) = run.state.get("memory", {}), _unsummarised(run)
     if not messages:
@@ -42,7 +42,9 @@ async def summarised(run: Run) -> Memory:
     most = await run.services.prompt_limit("executor") - 200
     (text,) = await condense(run, prompt("summarise"), ["\n".join(lines)], most)
     request = exchange(prompt("summarise"), data(text))
-    summary = await call_until_valid(run, "executor", f"{run.epoch}/summary/{keep}", request, str)
+    summary = await call_until_valid(
+        run, "executor", f"{run.node_run_id}/summary/{keep}", request, str
+    )
     return {
         **memory,
         "summary": clip(summary, limit // 3),

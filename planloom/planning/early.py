@@ -10,8 +10,8 @@ from planloom.plan.python.syntax import free_names, parse_code
 from planloom.plan.schema import Step
 from planloom.plan.streaming import ReplyScanner
 from planloom.plan.validation import Validator
-from planloom.planning.vetting import rules_for
-from planloom.run.context import Halt, Run
+from planloom.planning.validation import rules_for
+from planloom.run.run import Halt, Run
 from planloom.run.steps import NewSteps, kept_steps
 
 
@@ -30,7 +30,7 @@ class EarlyStart(Listener):
         self._scheduler, self._scanner, self._count = None, ReplyScanner(), len(self._kept)
         self._validator: Validator | None = None
         self._steps = NewSteps(
-            self._run.epoch, self._run.scope.tools, [s["id"] for s in self._kept]
+            self._run.node_run_id, self._run.scope.tools, [s["id"] for s in self._kept]
         )
         self._stopped = False
         return True
@@ -52,7 +52,7 @@ class EarlyStart(Listener):
             self._validator.known.discard(step.id)
             return not step.code  # statements must run in their order
         if not self._scheduler:
-            self._scheduler = Scheduler(replace(self._run, halt=Halt()), silent=True)
+            self._scheduler = Scheduler(replace(self._run, halt=Halt()), is_early_start=True)
             for kept in self._kept:
                 self._scheduler.add(kept)
         self._scheduler.add(state)

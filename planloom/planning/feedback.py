@@ -11,10 +11,10 @@ from planloom.plan.values import call_text, compact, preview, shape
 from planloom.plan.values.display import show_within
 from planloom.plan.values.media import media_in
 from planloom.run import steps
-from planloom.run.context import Run
 from planloom.run.ledger import relation
 from planloom.run.results import named_values, names_of
-from planloom.state import FROM_USER, Note, Round, StepState
+from planloom.run.run import Run
+from planloom.state import FROM_USER, ReplanReason, Round, StepState
 from planloom.storage.records import CallRecord, Feedback, Site, Write
 
 _GLIMPSE = 1000
@@ -68,7 +68,7 @@ def used_names(states: list[StepState]) -> set[str]:
 
 
 def list_writes(title: str, writes: list[Write]) -> str | None:
-    calls = [write.call + " (in doubt)" * (write.status != "made") for write in writes]
+    calls = [write.call_text + " (in doubt)" * (write.status != "made") for write in writes]
     return f"{title} {data(clip('; '.join(calls), _LISTED_WRITES))}" if calls else None
 
 
@@ -172,7 +172,7 @@ def _where(state: StepState) -> str:
     return f"line {line}" if (line := state.get("line")) else state["id"]
 
 
-def _troubles(run: Run, states: list[StepState], printed: str) -> list[str]:
+def _failure_lines(run: Run, states: list[StepState], printed: str) -> list[str]:
     lines, held = [], []
     for state in states:
         name = "A statement" if "code" in state else state["id"]
@@ -194,7 +194,7 @@ def _troubles(run: Run, states: list[StepState], printed: str) -> list[str]:
     return [*dict.fromkeys(lines), *([f"Did not run: {', '.join(held)}"] if held else [])]
 
 
-def _news(run: Run, note: Note | None, plan_id: str, failed: bool) -> str:
+def _replan_message(run: Run, note: ReplanReason | None, plan_id: str, failed: bool) -> str:
     reused = list_writes(
         "These calls equal earlier writes, so they got those results and were not made again. "
         "If one was meant anew, send it as again(call):",
@@ -227,9 +227,9 @@ def show_round(run: Run, round_: Round, limit: int, final: bool = False) -> Show
         text for state, text in outputs if not (steps.is_open(state) and "tools" in state)
     ).strip()
     values, used = _results(run, states, bool(printed)), used_names(states)
-    troubles = clip("\n".join(_troubles(run, states, printed)), limit // 4)
-    failed = any(map(steps.has_failed, states)) or run.was_refused(round_["plan"])
-    news = clip(_news(run, round_["note"], round_["plan"], failed), limit // 2)
+    troubles = clip("\n".join(_failure_lines(run, states, printed)), limit // 4)
+    failed = any(map(steps.has_failed, states)) or run.has_failed_write(round_["plan"])
+    news = clip(_replan_message(run, round_["note"], round_["plan"], failed), limit // 2)
     limit = max(limit - estimate(troubles) - estimate(news) - 8 * len(values), 200)
 
     def most_for(name: str) -> int:

@@ -11,8 +11,8 @@ from planloom.plan.schema import Step
 from planloom.plan.values import fingerprint, preview, shape
 from planloom.planning.catalogue import terms
 from planloom.run import steps
-from planloom.run.context import Run
 from planloom.run.results import named_values
+from planloom.run.run import Run
 from planloom.state import Finding, Memory
 
 MAX_LESSONS = 50
@@ -62,7 +62,7 @@ def _merged(old: dict[str, str], new: dict[str, str], most: int) -> dict[str, st
     return dict(list(merged.items())[-most:])
 
 
-def remembered(run: Run) -> Memory:
+def updated_memory(run: Run) -> Memory:
     """The thread's memory at the end of this turn."""
     memory, new = run.state.get("memory", {}), _new_findings(run)
     ids = {finding["id"] for finding in new}

@@ -18,8 +18,9 @@ from planloom.planning.conversation import earlier_messages, later_messages
 from planloom.planning.feedback import earlier_writes, fitted, show_round
 from planloom.planning.memory import recall
 from planloom.redaction import is_secret
-from planloom.run.context import Run
+from planloom.run.prompt_parts import goal_media, instructions, today
 from planloom.run.results import combine
+from planloom.run.run import Run
 from planloom.state import FROM_USER
 from planloom.storage.records import Feedback
 
@@ -62,7 +63,7 @@ def _system(run: Run, summary: str, limit: int) -> Instructions:
         plans = listing(run.agent.plans, [tool.name for tool in chosen])
         return sections(catalogue.listing(chosen, limit), plans, summary)
 
-    return Instructions.of(own, run.instructions, tools=usable, list_tools=listed)
+    return Instructions.of(own, instructions(run), tools=usable, list_tools=listed)
 
 
 async def _background(run: Run, limit: int) -> Feedback:
@@ -106,11 +107,11 @@ def _opening(run: Run, background: str) -> BaseMessage:
     text = sections(
         background,
         f"For the final answer: {instruction(form.schema)}" if form else None,
-        f"{run.today}\n{run.turn['request']}",
+        f"{today(run)}\n{run.turn['request']}",
         *later_messages(run),
     )
     found = {each["id"] for each in run.state.get("memory", {}).get("findings", ())}
-    media = [*media_in(run.outside_values(found))[-_EARLIER_IMAGES:], *run.goal_media]
+    media = [*media_in(run.outside_values(found))[-_EARLIER_IMAGES:], *goal_media(run)]
     return with_media(HumanMessage(text), media)
 
 

@@ -12,10 +12,10 @@ from planloom.plan.schema import Plan, Step
 from planloom.plan.values import preview
 from planloom.planning.prompt import Conversation
 from planloom.planning.reading import Proposal, plan_of_native_calls, read_proposal
-from planloom.planning.vetting import critique, too_fine, vet
+from planloom.planning.validation import critique_plan, granularity_warnings, validate_plan
 from planloom.run import steps
-from planloom.run.context import Run
-from planloom.state import Note, PlanState, Revision, StepState, Turn, Update
+from planloom.run.run import Run
+from planloom.state import PlanState, ReplanReason, Revision, StepState, Turn, Update
 from planloom.storage.records import PlanRecord
 
 
@@ -27,19 +27,19 @@ async def propose(run: Run, conversation: Conversation, listener: Listener) -> P
         replies.append(text)
         proposal = read_proposal(run, text)
         if proposal.plan:
-            proposal.plan = await vet(run, proposal.plan)
+            proposal.plan = await validate_plan(run, proposal.plan)
             _require_offered(run, proposal.plan)
-            if len(replies) == 1 and (raised := [*too_fine(run, proposal.plan)]):
+            if len(replies) == 1 and (raised := [*granularity_warnings(run, proposal.plan)]):
                 raise PlanError(*raised[:10])
             critiqued = len(replies) == 1 and run.settings.critique_plan
-            if critiqued and (found := await critique(run, text)):
+            if critiqued and (found := await critique_plan(run, text)):
                 raise PlanError(f"the critic objects: {found}")
         return proposal
 
     proposal: Proposal = await call_until_valid(
         run,
         "planner",
-        f"{run.epoch}/plan",
+        f"{run.node_run_id}/plan",
         conversation.messages,
         read,
         listener,
@@ -48,13 +48,13 @@ async def propose(run: Run, conversation: Conversation, listener: Listener) -> P
     if not (proposal.plan or proposal.question or proposal.unmet):
         never_called = _given_up(run, replies[:-1])
         proposal.unmet = [f"{name} was needed, and never called" for name in never_called]
-    run.journal.note_feedback(run.epoch, conversation.newest)
+    run.journal.stage_feedback(run.node_run_id, conversation.newest)
     return proposal
 
 
 def _require_offered(run: Run, plan: Plan) -> None:
     """A tool that middleware has kept from the planner cannot be called."""
-    offered = tools_offered(run, run.epoch)
+    offered = tools_offered(run, run.node_run_id)
     used = {name for step in plan.steps for name in tools_of(step, run.scope.tools)}
     if offered is not None and (hidden := used - {*offered}):
         raise PlanError(f"there is no tool {min(hidden)!r} now: use only those listed")
@@ -89,17 +89,19 @@ def adopt(run: Run, proposal: Proposal) -> Update:
             kept: PlanState = {"steps": steps.kept_steps(run.steps)}
             plan = kept if note["reason"] == "message" else {**plan, **kept}
     if new:
-        plan = steps.plan_state(new, run.epoch, run.scope.tools, plan)
+        plan = steps.plan_state(new, run.node_run_id, run.scope.tools, plan)
     elif proposal.template:
         plan = {**plan, "answer": proposal.template}
     signatures = [steps.signature(step) for step in (new.steps if new else ())]
-    run.journal.note_plan(run.epoch, PlanRecord(proposal.text, bool(new and new.open), signatures))
-    history = [*history, {"plan": run.epoch, "note": None}]
+    run.journal.stage_plan(
+        run.node_run_id, PlanRecord(proposal.text, bool(new and new.open), signatures)
+    )
+    history = [*history, {"plan": run.node_run_id, "note": None}]
     turn: Turn = {**run.turn, "history": history, "rounds": run.turn["rounds"] + 1}
     return {"turn": turn, "plan": plan, "revisions": revisions}
 
 
-def _revision(run: Run, note: Note, plan: Plan, unfinished: list[StepState]) -> Revision:
+def _revision(run: Run, note: ReplanReason, plan: Plan, unfinished: list[StepState]) -> Revision:
     failed = list(filter(steps.has_failed, unfinished))
     actions = [Step.read(step).action for step in failed[:3]]
     evidence = [note["text"], *(f"{step['id']}: {step['error']}" for step in failed[:5])]

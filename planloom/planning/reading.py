@@ -18,7 +18,7 @@ from planloom.plan.python.syntax import called_name, parse_code
 from planloom.plan.replies import has_steps, json_reply, looks_like_calls, plan_block, texts_of
 from planloom.plan.schema import Plan
 from planloom.plan.values import as_text
-from planloom.run.context import Run
+from planloom.run.run import Run
 
 _NOT_A_PLAN = (
     "nothing in it was run: write calls as Python in a block that opens with ```plan. "

@@ -3,8 +3,8 @@
 import re
 from itertools import pairwise
 
-from planloom.faults import StopError
-from planloom.run.context import Run
+from planloom.failures import StopError
+from planloom.run.run import Run
 from planloom.state import FROM_USER
 
 _IDLE_ROUNDS = 10

@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage, HumanMessage
 
 from planloom.calls.model import call_model, call_until_valid, exchange
-from planloom.faults import StepError, StopError
+from planloom.failures import StepError, StopError
 from planloom.llm.prompting import CITE, Instructions, data, media_of, prompt, sections, with_media
 from planloom.llm.structured import instruction
 from planloom.llm.tokens import clip, size_of
@@ -24,11 +24,12 @@ from planloom.planning.feedback import reused_writes, used_names
 from planloom.planning.prompt import conversation
 from planloom.planning.reading import is_garbled_call
 from planloom.redaction import is_secret
-from planloom.review.evidence import account, result_media
+from planloom.review.evidence import result_media, run_summary
 from planloom.review.outcomes import shortfalls
-from planloom.review.speaker import Speaker
-from planloom.run.context import Run
+from planloom.review.streamer import AnswerStreamer
+from planloom.run.prompt_parts import goal_media, instructions, today
 from planloom.run.results import named_values, plan_output
+from planloom.run.run import Run
 from planloom.run.turns import GIVEN
 from planloom.state import Outcome
 from planloom.storage.turn_journal import reply_name
@@ -160,14 +161,16 @@ async def _writers_prompt(run: Run, outcome: Outcome, may_send_back: bool) -> li
         else 'Do not reply with "missing": answer as far as the results allow.',
     )
     summary, earlier = earlier_messages(run)
-    system = Instructions.of(sections(prompt("respond"), summary), run.instructions)
-    goal = f"{run.today}\nGoal: {run.turn['goal']}"
+    system = Instructions.of(sections(prompt("respond"), summary), instructions(run))
+    goal = f"{today(run)}\nGoal: {run.turn['goal']}"
     limit -= size_of([*exchange(system, goal, closing), *earlier])
-    first, last = exchange(system, goal, await account(run, limit, whole=True), closing)
-    return [first, *earlier, with_media(last, [*run.goal_media, *result_media(run)])]
+    first, last = exchange(system, goal, await run_summary(run, limit, whole=True), closing)
+    return [first, *earlier, with_media(last, [*goal_media(run), *result_media(run)])]
 
 
-async def _by_model(run: Run, outcome: Outcome, may_send_back: bool, speaker: Speaker) -> Answer:
+async def _by_model(
+    run: Run, outcome: Outcome, may_send_back: bool, streamer: AnswerStreamer
+) -> Answer:
     messages, form = await _writers_prompt(run, outcome, may_send_back), run.scope.response_format
 
     def read(text: str) -> Answer:
@@ -188,15 +191,15 @@ async def _by_model(run: Run, outcome: Outcome, may_send_back: bool, speaker: Sp
             form.read(answer.text)
         return answer
 
-    name = f"{run.epoch}/answer/{may_send_back}"
-    reply = await call_model(run, "respond", reply_name(name), messages, speaker)
-    if reply.problem and speaker.spoken:  # it has been seen, so it cannot be replaced
+    name = f"{run.node_run_id}/answer/{may_send_back}"
+    reply = await call_model(run, "respond", reply_name(name), messages, streamer)
+    if reply.problem and streamer.streamed:  # it has been seen, so it cannot be replaced
         return Answer(reply.text, [f"the answer is not whole: {reply.problem}"])
-    written: Answer = await call_until_valid(run, "respond", name, messages, read, speaker)
+    written: Answer = await call_until_valid(run, "respond", name, messages, read, streamer)
     return written
 
 
-async def compose(run: Run, outcome: Outcome, speaker: Speaker) -> Answer:
+async def compose(run: Run, outcome: Outcome, streamer: AnswerStreamer) -> Answer:
     """The next draft. Raises MissingError if the planner should fetch more first."""
     drafts, form = run.state["drafts"], run.scope.response_format
     if not drafts:
@@ -210,14 +213,14 @@ async def compose(run: Run, outcome: Outcome, speaker: Speaker) -> Answer:
     last_resort = Answer(drafts[-1]["text"] if drafts else _by_code(run))
     try:
         try:
-            return await _by_model(run, outcome, may_send_back, speaker)
+            return await _by_model(run, outcome, may_send_back, streamer)
         except MissingError as missing:
             if may_send_back and run.can_replan and run.turn["history"]:
                 raise
             last_resort.unmet.append(str(missing))
             with contextlib.suppress(MissingError):
                 if may_send_back:
-                    answer = await _by_model(run, outcome, False, speaker)
+                    answer = await _by_model(run, outcome, False, streamer)
                     return Answer(answer.text, [*last_resort.unmet, *answer.unmet])
     except StepError as error:
         if isinstance(error, StopError):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from planloom.plan.values import is_chinese
-from planloom.run.context import Run
+from planloom.run.run import Run
 from planloom.storage.records import CallRecord
 
 _URL = r"""https?://[^\s<>"'`)\]，。；）]*[^\s<>"'`)\]，。；）.,;:!?*]"""

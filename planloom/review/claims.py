@@ -5,11 +5,11 @@ import contextlib
 from langchain_core.messages import BaseMessage
 
 from planloom.calls.model import approves, judge, question_for_judge
-from planloom.faults import StopError
+from planloom.failures import StopError
 from planloom.llm.prompting import CLAIM_CHECK, data
 from planloom.llm.tokens import clip
 from planloom.plan.values import fingerprint, preview
-from planloom.run.context import Run
+from planloom.run.run import Run
 from planloom.run.turns import GIVEN
 from planloom.storage.turn_journal import reply_name
 
@@ -82,5 +82,5 @@ async def false_claim(run: Run, answer: str) -> str | None:
         if begun and not await run.services.once(name, lambda: _action_asked(run)):
             return None
         messages = _messages(run, _NOTHING_CLAIMED, answer)
-        return await judge(run, "goal_check", f"{run.epoch}/claim", messages)
+        return await judge(run, "goal_check", f"{run.node_run_id}/claim", messages)
     return "it could not be verified within the budget"

@@ -3,20 +3,20 @@
 import ast
 from collections.abc import Iterable, Iterator
 
-from planloom.faults import DECLINED
+from planloom.failures import DECLINED
 from planloom.plan.order import may_write
 from planloom.plan.python.syntax import parse_code
 from planloom.plan.schema import Step
 from planloom.plan.values import compact
 from planloom.run import steps
-from planloom.run.context import Run
+from planloom.run.run import Run
 from planloom.state import Revision, StepState
 from planloom.storage.records import CallRecord
 
 _WRONG_CODE = ("reference", "broken_check", "arguments")
 
 
-def left_behind(run: Run) -> Iterator[StepState]:
+def unreplaced_steps(run: Run) -> Iterator[StepState]:
     """Work that failed or was held back under an earlier plan, and that nothing has replaced."""
     revisions = run.state["revisions"]
     since = max((at for at, r in enumerate(revisions, 1) if r["reason"] == "message"), default=0)

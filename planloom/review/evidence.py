@@ -12,8 +12,8 @@ from planloom.plan.values.display import show
 from planloom.plan.values.media import media_in
 from planloom.planning.feedback import fitted, is_table, list_writes, used_names
 from planloom.run import steps
-from planloom.run.context import Run
 from planloom.run.results import names_of, value_of
+from planloom.run.run import Run
 from planloom.state import StepState
 
 _GLIMPSE = 300
@@ -49,7 +49,7 @@ def result_media(run: Run) -> list[dict[str, Any]]:
     return media_in([_result(run, state) for state in run.steps])
 
 
-async def account(run: Run, limit: int, whole: bool) -> str:
+async def run_summary(run: Run, limit: int, whole: bool) -> str:
     """Each step with its result. With `whole`, the last plan's are read in parts if too long."""
     pairs = [(state, Step.read(state)) for state in run.steps]
     heads = [_head(run, state, step) for state, step in pairs]

@@ -9,11 +9,11 @@ from planloom.llm.prompting import data
 from planloom.llm.tokens import clip, estimate
 from planloom.plan.python.syntax import called_name, free_names, parse_code
 from planloom.plan.values import call_text, plain, preview
-from planloom.review.evidence import account
-from planloom.review.refusals import refusals
+from planloom.review.evidence import run_summary
+from planloom.review.unapplied import unapplied_writes
 from planloom.run.agent import run_check
-from planloom.run.context import Run
 from planloom.run.results import named_values
+from planloom.run.run import Run
 
 _FIRST_CHECK, _ROUNDS_BETWEEN_CHECKS = 5, 10
 _SHORT_PLAN = 5
@@ -48,7 +48,7 @@ def needs_judge(run: Run, finished: bool) -> bool:
         rounds = run.turn["rounds"]
         due = rounds == _FIRST_CHECK or rounds % _ROUNDS_BETWEEN_CHECKS == 0
         return bool(run.plan.get("open")) and due
-    if refusals(run).to_judge:
+    if unapplied_writes(run).to_judge:
         return True
     written = any("think" in step or "agent" in step for step in run.steps)
     long = written and len(run.steps) > _SHORT_PLAN
@@ -59,17 +59,19 @@ def needs_judge(run: Run, finished: bool) -> bool:
 async def judge_progress(run: Run, finished: bool) -> str | None:
     goal, answer = f"Goal: {run.turn['goal']}", run.turn["answer"]
     limit = min(await run.services.prompt_limit("goal_check") - estimate(goal) - 1000, _EVIDENCE)
-    refused = "; ".join(f"{w.call}: {preview(w.error, 100)}" for w in refusals(run).to_judge)
+    refused = "; ".join(
+        f"{w.call_text}: {preview(w.error, 100)}" for w in unapplied_writes(run).to_judge
+    )
     messages = question_for_judge(
         _MET if finished else _ON_COURSE,
         goal,
         f"Criteria: {'; '.join(run.plan['criteria'])}" if run.plan.get("criteria") else None,
-        await account(run, limit * 3 // 4 if finished else limit // 3, whole=False),
+        await run_summary(run, limit * 3 // 4 if finished else limit // 3, whole=False),
         refused and f"Calls that were refused, and never made: {data(clip(refused, limit // 8))}",
         f"Still to do: {'; '.join(run.plan['todo'])}" if run.plan.get("todo") else None,
         answer and f"The proposed answer: {data(clip(answer, limit // 4))}",
     )
-    return await judge(run, "goal_check", f"{run.epoch}/goal", messages)
+    return await judge(run, "goal_check", f"{run.node_run_id}/goal", messages)
 
 
 def _unread_results(run: Run) -> list[tuple[str, str]]:
@@ -107,10 +109,10 @@ async def judge_writes(run: Run) -> str | None:
     listed = "\n".join(f"{call} gave {value}" for call, value in shown)
     limit = min(await run.services.prompt_limit("goal_check") // 2, _EVIDENCE)
     messages = question_for_judge(_WENT_THROUGH, data(clip(listed, limit)))
-    return await judge(run, "goal_check", f"{run.epoch}/writes", messages)
+    return await judge(run, "goal_check", f"{run.node_run_id}/writes", messages)
 
 
-async def critique(run: Run, answer: str) -> str | None:
+async def critique_answer(run: Run, answer: str) -> str | None:
     """What is wrong with a draft: by the user's check first, and only then by a model."""
     if check := run.agent.checks.answer:
         results = plain(named_values(run.journal, run.steps))
@@ -122,7 +124,7 @@ async def critique(run: Run, answer: str) -> str | None:
     messages = question_for_judge(
         "Does the answer meet the whole goal, and is all that it says borne out by the results?",
         f"Goal: {run.turn['goal']}",
-        await account(run, limit // 2, whole=False),
+        await run_summary(run, limit // 2, whole=False),
         f"The answer: {data(clip(answer, limit // 2))}",
     )
-    return await judge(run, "critic", f"{run.epoch}/critique", messages)
+    return await judge(run, "critic", f"{run.node_run_id}/critique", messages)

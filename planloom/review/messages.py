@@ -7,14 +7,14 @@ from langchain_core.messages import AIMessage
 from planloom.calls.hooks import reviewed_reply
 from planloom.llm.prompting import sections
 from planloom.plan.values import is_chinese
-from planloom.run.context import Run
+from planloom.run.run import Run
 from planloom.state import Outcome
 from planloom.storage.records import ReplyRecord
 
 _NOTES = 10
 
 
-def notes(run: Run, outcome: Outcome, lines: list[str]) -> str:
+def outcome_footer(run: Run, outcome: Outcome, lines: list[str]) -> str:
     """What code adds to an answer, so that no wording can hide how the run ended."""
     chinese = is_chinese(run.turn["goal"])
     title = "未能全部完成：" if chinese else "Not everything was done:"
@@ -37,7 +37,7 @@ async def reviewed_by_hooks(run: Run, text: str) -> str:
     reviewers = run.agent.middleware.call_reviewers
     if not (reviewers and text) or run.scope.parent or _reply_with(run, text):
         return text
-    review = await reviewed_reply(run, AIMessage(text, id=run.epoch), reviewers)
+    review = await reviewed_reply(run, AIMessage(text, id=run.node_run_id), reviewers)
     said = [each for each in (review.reply, *review.added) if isinstance(each, AIMessage)]
     return said[-1].text if said else ""
 

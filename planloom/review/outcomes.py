@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from planloom.faults import BudgetError
+from planloom.failures import BudgetError
 from planloom.plan.values import jsonable, preview
-from planloom.review.dropped import left_behind
-from planloom.review.refusals import refusals
+from planloom.review.dropped import unreplaced_steps
+from planloom.review.unapplied import unapplied_writes
 from planloom.run import steps
-from planloom.run.context import Run
+from planloom.run.run import Run
 from planloom.state import Outcome, OutcomeWrite, StepState
 from planloom.storage.records import Write
 
@@ -48,14 +48,14 @@ def _of_step(run: Run, step: StepState) -> Shortfall:
 
 
 def _of_write(write: Write, what: str, detail: str) -> Shortfall:
-    head = f"{write.call} {what}"
+    head = f"{write.call_text} {what}"
     text = f"{head}: {preview(detail, 300)}"
     return Shortfall(text, head if write.internal else text)
 
 
 def _of_writes(run: Run) -> Iterator[Shortfall]:
     """Writes that are in doubt, or were made from a wrong result."""
-    writes, replaced = _writes(run), run.ledger.replaced()
+    writes, replaced = _writes(run), run.ledger.superseded_keys()
     used = {write.tool for write in writes if not write.carried}
     for write in writes:
         if write.safe or write.tool not in used or write.key in replaced:
@@ -63,17 +63,17 @@ def _of_writes(run: Run) -> Iterator[Shortfall]:
         if write.status != "made":
             cause = write.error or "the run was cut off"
             yield _of_write(write, "may or may not have taken effect", cause)
-        elif write.wrong_input and not run.ledger.made_good(write):
-            text = f"{write.call} was made, but {write.wrong_input}"
+        elif write.wrong_input and not run.ledger.was_redone_correctly(write):
+            text = f"{write.call_text} was made, but {write.wrong_input}"
             yield Shortfall(text, text)
 
 
 def shortfalls(run: Run) -> list[Shortfall]:
     """What code finds undone, apart from what a model has declared."""
-    unfinished = [*filter(steps.is_open, run.steps), *left_behind(run)]
+    unfinished = [*filter(steps.is_open, run.steps), *unreplaced_steps(run)]
     reported = {(step["plan"], step["id"]) for step in unfinished}
     depth = len(run.scope.origin)
-    refused = [w for w in refusals(run).undone if w.origin[depth].plan_step not in reported]
+    refused = [w for w in unapplied_writes(run).undone if w.origin[depth].plan_step not in reported]
     # A statement that neither calls nor checks is only the way to an answer.
     others = [s for s in unfinished if "code" not in s or "tools" in s or steps.has_failed(s)]
     unfinished = sorted(others or unfinished, key=lambda step: step.get("failure") == "blocked")

@@ -7,7 +7,7 @@ from typing import Any
 
 from planloom.calls.model import call_until_valid, exchange
 from planloom.errors import PlanError
-from planloom.faults import FAILURES, BadReplyError
+from planloom.failures import REPAIRABLE_FAILURES, BadReplyError
 from planloom.llm.prompting import data, prompt
 from planloom.llm.tokens import clip
 from planloom.plan.order import may_write
@@ -18,10 +18,10 @@ from planloom.plan.schema import Plan, Step
 from planloom.plan.validation import validate
 from planloom.plan.values import as_text, compact, shape
 from planloom.planning.feedback import fitted
-from planloom.planning.vetting import rules_for
+from planloom.planning.validation import rules_for
 from planloom.run import steps
-from planloom.run.context import Run
 from planloom.run.results import named_values
+from planloom.run.run import Run
 from planloom.state import FINISHED, StepState
 from planloom.storage.records import Item, StepRecord
 
@@ -30,7 +30,7 @@ _EVIDENCE = 6000
 
 
 @dataclass(frozen=True)
-class Remedy:
+class Recovery:
     failed: str
     target: str
     """The id of the step to change: the failed one, or an earlier one whose result was wrong."""
@@ -38,7 +38,7 @@ class Remedy:
     why: str = ""
 
 
-async def choose(run: Run, state: StepState) -> Remedy | None:
+async def choose_recovery(run: Run, state: StepState) -> Recovery | None:
     """The cheapest recovery that may help, or None if only a new plan can."""
     step, failure, tried = Step.read(state), state["failure"], state.get("remedies", 0)
     writes, has_critic = may_write(step, run.scope.tools), run.agent.models.has("critic")
@@ -51,9 +51,9 @@ async def choose(run: Run, state: StepState) -> Remedy | None:
     free = 1 if unchecked and repeatable else 0
     if tried >= free + (2 if unchecked else 1):
         return None
-    again = Remedy(step.id, step.id) if free and not step.tool else None
+    again = Recovery(step.id, step.id) if free and not step.tool else None
     if tried < free:
-        return Remedy(step.id, step.id)
+        return Recovery(step.id, step.id)
     if again and not (step.names and has_critic):
         return again  # it stands on no other step, so the evidence is all that it needs
     # A write that was refused just as the planner wrote it calls for another plan, not a patch.
@@ -64,13 +64,13 @@ async def choose(run: Run, state: StepState) -> Remedy | None:
     try:
         system = prompt("repair_code" if step.code else "repair")
         messages = exchange(system, *await _evidence(run, state, step))
-        name = f"{run.epoch}/repair/{step.id}"
-        remedy: Remedy | None = await call_until_valid(
+        name = f"{run.node_run_id}/repair/{step.id}"
+        recovery: Recovery | None = await call_until_valid(
             run, "critic", name, messages, lambda text: _read(run, state, text)
         )
     except BadReplyError:
-        remedy = None
-    return remedy or again
+        recovery = None
+    return recovery or again
 
 
 def _ancestors(run: Run, step: Step) -> list[StepState]:
@@ -91,7 +91,7 @@ async def _evidence(run: Run, state: StepState, step: Step) -> list[str | None]:
     wanted = names if step.code else [each["id"] for each in ancestors]
     known = run.outside_values(names) | {name: values[name] for name in wanted if name in values}
     items = run.journal.step(state["key"]).items
-    if result := next((item.result for item in items if item.failure in FAILURES), None):
+    if result := next((item.result for item in items if item.failure in REPAIRABLE_FAILURES), None):
         known["the failed call's arguments"] = run.journal.call(result).args
         known["its result"] = run.journal.value(result)
     limit = min(await run.services.prompt_limit("critic") // 2, _EVIDENCE)
@@ -111,7 +111,7 @@ async def _evidence(run: Run, state: StepState, step: Step) -> list[str | None]:
     ]
 
 
-def _read(run: Run, failed: StepState, text: str) -> Remedy | None:
+def _read(run: Run, failed: StepState, text: str) -> Recovery | None:
     reply = read_json(text)
     if not isinstance(reply, dict):
         raise ValueError("It must be a JSON object.")
@@ -145,10 +145,10 @@ def _read(run: Run, failed: StepState, text: str) -> Remedy | None:
     made = [id for id in writes if "preview" in by_id[id]]
     if target is not failed and any(a in affected and b not in affected for a, b in pairwise(made)):
         return None  # a write would be made again after one that the plan puts later
-    return Remedy(failed["id"], target["id"], patch, as_text(reply.get("why", "")))
+    return Recovery(failed["id"], target["id"], patch, as_text(reply.get("why", "")))
 
 
-def _repaired_code(run: Run, failed: StepState, code: Any) -> Remedy | None:
+def _repaired_code(run: Run, failed: StepState, code: Any) -> Recovery | None:
     if not isinstance(code, str) or not code.strip():
         return None
     planned, tools = _validated(run, failed, {"code": code}), run.scope.tools
@@ -173,7 +173,7 @@ def _repaired_code(run: Run, failed: StepState, code: Any) -> Remedy | None:
         "variables": new.variables,
         "after": new.after,
     }
-    return Remedy(new.id, new.id, fields)
+    return Recovery(new.id, new.id, fields)
 
 
 def _validated(run: Run, target: StepState, patch: dict[str, Any]) -> list[Step]:
@@ -192,23 +192,23 @@ def _dependents(states: list[StepState], target: str) -> set[str]:
     return found
 
 
-def apply_recovery(run: Run, states: list[StepState], remedy: Remedy) -> list[StepState]:
+def apply_recovery(run: Run, states: list[StepState], recovery: Recovery) -> list[StepState]:
     """Report it and record it in the journal. Returns the steps as they are to run next."""
     by_id = {state["id"]: state for state in states}
-    error, is_redo = by_id[remedy.failed].get("error", ""), remedy.target != remedy.failed
-    kind = "redo" if is_redo else "repair" if remedy.fields else "retry"
-    run.emit("retry", id=remedy.target, remedy=kind, error=remedy.why or error)
-    target = by_id[remedy.target] = steps.repaired(by_id[remedy.target], remedy.fields)
+    error, is_redo = by_id[recovery.failed].get("error", ""), recovery.target != recovery.failed
+    kind = "redo" if is_redo else "repair" if recovery.fields else "retry"
+    run.emit("retry", id=recovery.target, remedy=kind, error=recovery.why or error)
+    target = by_id[recovery.target] = steps.repaired(by_id[recovery.target], recovery.fields)
     if (record := run.journal.plan(target["plan"])) and record.steps is not None:
         vetted = [*record.steps, steps.signature(Step.read(target))]
-        run.journal.note_plan(target["plan"], replace(record, steps=vetted))
-    if is_redo or remedy.fields.keys() & {"for_each", "when"}:
-        why = f"{remedy.why} ({remedy.failed} failed: {error})".strip()
+        run.journal.stage_plan(target["plan"], replace(record, steps=vetted))
+    if is_redo or recovery.fields.keys() & {"for_each", "when"}:
+        why = f"{recovery.why} ({recovery.failed} failed: {error})".strip()
         by_id |= _redone(run, list(by_id.values()), target, why)
-    failed = by_id[remedy.failed]
+    failed = by_id[recovery.failed]
     # A repaired check is held against the result that is there.
-    failed = steps.reopened(failed, new_attempt=remedy.fields.keys() != {"check"})
-    by_id[remedy.failed] = steps.count_recovery(failed)
+    failed = steps.reopened(failed, new_attempt=recovery.fields.keys() != {"check"})
+    by_id[recovery.failed] = steps.count_recovery(failed)
     return list(by_id.values())
 
 
@@ -219,6 +219,6 @@ def _redone(run: Run, states: list[StepState], target: StepState, why: str) -> d
     keys = {state["key"] for state in redone}
     run.ledger.mark_wrong_input(keys, f"it was built on a wrong result of {target['id']}")
     drafts = [Item("failed", i.result, "check", why) for i in run.journal.step(target["key"]).items]
-    anew = {state["id"]: steps.reopened(steps.rekeyed(state, run.epoch)) for state in redone}
-    run.journal.note_step(anew[target["id"]]["key"], StepRecord({"status": "pending"}, drafts))
+    anew = {state["id"]: steps.reopened(steps.rekeyed(state, run.node_run_id)) for state in redone}
+    run.journal.stage_step(anew[target["id"]]["key"], StepRecord({"status": "pending"}, drafts))
     return anew

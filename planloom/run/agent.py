@@ -33,7 +33,7 @@ class Checks:
     """Given the answer and the steps' results by id."""
 
 
-async def plan_fault(checks: Checks, plan: Plan) -> str | None:
+async def check_plan(checks: Checks, plan: Plan) -> str | None:
     """The check sees a statement once for each tool that it may call, named as in a JSON step."""
     if not checks.plan:
         return None

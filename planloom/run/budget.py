@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from planloom.faults import BudgetError
+from planloom.failures import BudgetError
 from planloom.settings import Settings
 from planloom.state import Spent, Tokens, Turn, Usage
 from planloom.storage.records import CallRecord, ReplyRecord

@@ -109,7 +109,7 @@ class Ledger:
         self._counts: dict[str, int] = {}
         self._equal: dict[str, _Index] = defaultdict(_Index)
         self._by_target: dict[tuple[str, str], _Index] = defaultdict(_Index)
-        self._troubled: dict[str, Write] = {}
+        self._unresolved: dict[str, Write] = {}
         self._first_step: dict[tuple[str, str], str] = {}
         """By plan and tool: the first step that has made a write of its own."""
         self._latest: Write | None = None
@@ -133,26 +133,30 @@ class Ledger:
         equal = self._equal[intent.fingerprint]
         if own := next((w for w in equal.at(intent.origin) if not w.failed_check), None):
             return own
-        earlier = [w for w in equal.elsewhere(intent.origin) if self._may_stand_for(intent, w)]
+        earlier = [w for w in equal.elsewhere(intent.origin) if self._is_candidate(intent, w)]
         # Unfinished work first: of two equal writes, it is the failed one that a replan retries.
         earlier.sort(
             key=lambda w: (w.status == "made", w.origin[-1].item != intent.origin[-1].item)
         )
-        if earlier and earlier[0].status == "made" and not self._is_redone_by(intent, earlier[0]):
+        if (
+            earlier
+            and earlier[0].status == "made"
+            and not self._is_same_write_replanned(intent, earlier[0])
+        ):
             return Repeat(earlier[0])
         # A call that was refused may since have gone through in other words.
         is_new = not (earlier and earlier[0].may_have_happened)
-        if is_new and (reworded := self._reworded(intent)):
+        if is_new and (reworded := self._same_target_other_args(intent)):
             return Repeat(reworded)
         if earlier:
-            return self._take_over(earlier[0], intent)
+            return self._reassign(earlier[0], intent)
         number = self._counts.get(intent.fingerprint, 0)
         write = Write(
             intent.fingerprint, number, intent.origin, intent.tool, args=intent.target.args
         )
         return self._add(write)
 
-    def _may_stand_for(self, intent: Intent, write: Write) -> bool:
+    def _is_candidate(self, intent: Intent, write: Write) -> bool:
         kind, site = relation(intent.origin, write.origin)
         if write.failed_check or (intent.always_runs and kind != "rerun"):
             return False
@@ -162,9 +166,11 @@ class Ledger:
         seen = (
             write.wrong_input or write.carried or (kind != "rerun" and site.plan in intent.branch)
         )
-        return not (seen and (intent.again or intent.always_runs or self._overtaken(write)))
+        return not (
+            seen and (intent.again or intent.always_runs or self._may_have_been_undone(write))
+        )
 
-    def _overtaken(self, write: Write) -> bool:
+    def _may_have_been_undone(self, write: Write) -> bool:
         """An idempotent write runs again if a later one may have undone it: on(), off(), on()."""
         last = self._latest
         later = (
@@ -172,7 +178,7 @@ class Ledger:
         )
         return write.safe and bool(write.carried or later)
 
-    def _is_redone_by(self, intent: Intent, write: Write) -> bool:
+    def _is_same_write_replanned(self, intent: Intent, write: Write) -> bool:
         """Whether the call replans that write, rather than asking for a second, equal one."""
         kind, site = relation(intent.origin, write.origin)
         if kind == "rerun" or write.safe:
@@ -182,7 +188,7 @@ class Ledger:
         in_place = write.origin[-1].item == ours.item
         return site.plan not in intent.continued and in_place and not past_it
 
-    def _reworded(self, intent: Intent) -> Write | None:
+    def _same_target_other_args(self, intent: Intent) -> Write | None:
         """A write of work that is being planned again, for the same target but in other words."""
         if intent.again or intent.always_runs or is_named_as_lookup(intent.tool):
             return None
@@ -195,13 +201,15 @@ class Ledger:
                 return write
         return None
 
-    def troubled(self, origin: Origin) -> Iterator[Write]:
+    def unresolved(self, origin: Origin) -> Iterator[Write]:
         """Writes in doubt or proved wrong, which a call from here could take the place of."""
-        for write in self._troubled.values():
-            if relation(origin, write.origin)[0] != "sibling" and not self.made_good(write):
+        for write in self._unresolved.values():
+            if relation(origin, write.origin)[0] != "sibling" and not self.was_redone_correctly(
+                write
+            ):
                 yield write
 
-    def made_good(self, write: Write) -> bool:
+    def was_redone_correctly(self, write: Write) -> bool:
         """Whether a write that proved wrong has been made again, and rightly."""
         return write.status == "made" and any(
             w.status == "made" and not (w.failed_check or w.wrong_input)
@@ -225,7 +233,7 @@ class Ledger:
         write.origin, write.wrong_input, write.carried = origin, "", False
         return self._add(write)
 
-    def _take_over(self, write: Write, intent: Intent) -> Write:
+    def _reassign(self, write: Write, intent: Intent) -> Write:
         write.reused |= write.status == "made"
         # A fork asks for its other branch's writes as a matter of course.
         kind, site = relation(origin := intent.origin, write.origin)
@@ -236,28 +244,28 @@ class Ledger:
     def _track(self, write: Write) -> None:
         unsure = write.status in ("in_doubt", "skipped")
         if (unsure or write.failed_check or write.wrong_input) and not write.safe:
-            self._troubled[write.key] = write
+            self._unresolved[write.key] = write
         else:
-            self._troubled.pop(write.key, None)
+            self._unresolved.pop(write.key, None)
         if write.status == "made":  # a person has let it take the place of these
-            doubts = (w for w in self._troubled.values() if w.status != "made")
+            doubts = (w for w in self._unresolved.values() if w.status != "made")
             for doubt in [w for w in doubts if comes_after(write, w)]:
                 if _target(doubt) == _target(write):
-                    del self._troubled[doubt.key]
+                    del self._unresolved[doubt.key]
         if write.tries and not write.reused:
             self._first_step.setdefault((write.origin[-1].plan, write.tool), write.origin[-1].step)
             self._latest = max(self._latest or write, write, key=lambda each: each.at)
 
     def _save(self, write: Write) -> None:
         self._track(write)
-        self._journal.note_write(write)
+        self._journal.stage_write(write)
 
     async def begin(self, write: Write) -> None:
         """Return once the intent is on disk, and no other run has begun the same try."""
         write.status, write.tries = "in_doubt", write.tries + 1
         self._track(write)
         # Not unresolved while it runs. It is added back if it ends in doubt, or is found cut off.
-        self._troubled.pop(write.key, None)
+        self._unresolved.pop(write.key, None)
         await self._journal.claim_write(write)
 
     def finish(self, write: Write, status: Effect, key: str, record: CallRecord) -> None:
@@ -306,7 +314,7 @@ class Ledger:
                 write.wrong_input = why
                 self._save(write)
 
-    def replaced(self) -> set[str]:
+    def superseded_keys(self) -> set[str]:
         """The keys of unfinished or carried writes whose target a later plan has written to."""
         made: dict[Hashable, list[Write]] = defaultdict(list)
         old: dict[tuple[Hashable, str], list[Write]] = defaultdict(list)
@@ -329,7 +337,7 @@ class Ledger:
         taken their work up and left no refusal, so another job with the same tool leaves them open.
         Only an answer closes a doubt.
         """
-        tried, replaced = [write for write in self if write.tries], self.replaced()
+        tried, replaced = [write for write in self if write.tries], self.superseded_keys()
         if not done:
             return [w for w in tried if w.status == "made" or w.key not in replaced]
         left = [write for write in tried if write.carried and write.key not in replaced]
@@ -354,5 +362,5 @@ class Ledger:
             if old
             else None
         )
-        self._journal.note_carried(copy, result)
+        self._journal.stage_carried(copy, result)
         self._track(self._add(copy))

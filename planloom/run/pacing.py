@@ -41,7 +41,7 @@ class Pacer:
         return time.monotonic() - self._down_since >= _PATIENCE * self._unit
 
     @contextlib.asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
+    async def wait_until_open(self) -> AsyncIterator[None]:
         if self.slowed:
             async with self._probe:
                 while self.slowed and (wait := self._opens_at - time.monotonic()) > 0:

@@ -5,7 +5,7 @@ from typing import Any
 
 from planloom.run.steps import has_value, progressed
 from planloom.state import FINISHED, Finding, StepState
-from planloom.storage.records import Item, Output
+from planloom.storage.records import Item, StatementOutput
 from planloom.storage.turn_journal import Position, TurnJournal
 
 
@@ -56,9 +56,9 @@ def current_steps(journal: TurnJournal, steps: Iterable[StepState]) -> list[Step
     return current
 
 
-def plan_output(journal: TurnJournal, steps: Iterable[StepState], plan_id: str) -> Output:
+def plan_output(journal: TurnJournal, steps: Iterable[StepState], plan_id: str) -> StatementOutput:
     """All that the finished statements of one plan have told the runtime."""
-    total = Output()
+    total = StatementOutput()
     for step in steps:
         if step["plan"] == plan_id and step["status"] == "done" and "code" in step:
             output = journal.step(step["key"]).output

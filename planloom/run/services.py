@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 from langchain_core.tools import BaseTool
 
 from planloom.adapter.tool import Tool
-from planloom.faults import StopError
+from planloom.failures import StopError
 from planloom.llm.client import Role, too_small
 from planloom.run.agent import Agent
 from planloom.run.budget import Meter
@@ -29,11 +29,11 @@ _PROMPT_SHARE = 0.7  # the rest of the window is for the reply
 _SMALLEST_PROMPT = 1000
 
 
-class Resource(Protocol):
+class Closable(Protocol):
     async def close(self) -> None: ...
 
 
-R = TypeVar("R", bound=Resource)
+R = TypeVar("R", bound=Closable)
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def changes_in(update: Any) -> list[Change]:
     return list(update.items() if isinstance(update, Mapping) else update or ())
 
 
-class Draft:
+class StateDraft:
     """A view of the state with changes of its own, which count only once they are committed."""
 
     def __init__(
@@ -82,7 +82,7 @@ def _with_id(message: BaseMessage) -> BaseMessage:
 class SharedState:
     def __init__(self, channels: Mapping[str, BaseChannel[Any, Any, Any]]) -> None:
         self._channels = channels
-        self._view = Draft({}, channels)
+        self._view = StateDraft({}, channels)
         self._node: tuple[TurnJournal, str] | None = None
         self._between_nodes: list[Change] = []
         self._count = 0
@@ -91,13 +91,17 @@ class SharedState:
     def state(self) -> dict[str, Any]:
         return self._view.state
 
-    def draft(self) -> Draft:
-        return Draft(self.state, self._channels)
+    def draft(self) -> StateDraft:
+        return StateDraft(self.state, self._channels)
 
-    def enter(self, state: Mapping[str, Any], journal: TurnJournal, epoch: str) -> None:
+    def enter(self, state: Mapping[str, Any], journal: TurnJournal, node_run_id: str) -> None:
         """A node begins. One that is run again finds the changes that it had made."""
-        self._view, self._node, self._count = Draft(state, self._channels), (journal, epoch), 0
-        while stored := journal.state_change(epoch, self._count):
+        self._view, self._node, self._count = (
+            StateDraft(state, self._channels),
+            (journal, node_run_id),
+            0,
+        )
+        while stored := journal.state_change(node_run_id, self._count):
             self._view.apply(map(tuple, deserialize(stored)))
             self._count += 1
         late, self._between_nodes = self._between_nodes, []
@@ -116,8 +120,8 @@ class SharedState:
             or isinstance(value, int | dict)
         ]
         if kept and journalled:
-            journal, epoch = self._node
-            journal.note_state_change(epoch, self._count, serialize(kept))
+            journal, node_run_id = self._node
+            journal.stage_state_change(node_run_id, self._count, serialize(kept))
             self._count += 1
 
     def leave(self) -> list[Change]:

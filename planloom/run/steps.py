@@ -9,11 +9,11 @@ tries to repair it have gone.
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, cast
 
-from planloom.faults import DECLINED, FAILURES, FaultCode
+from planloom.failures import DECLINED, REPAIRABLE_FAILURES, FailureCode
 from planloom.plan.order import Tools, may_write
 from planloom.plan.schema import Plan, Step
 from planloom.plan.values import fingerprint, preview
-from planloom.state import FINISHED, PlanState, Progress, Recovery, Status, StepState
+from planloom.state import FINISHED, PlanState, Progress, RecoveryStatus, Status, StepState
 from planloom.storage.records import Item
 
 _NAMED = 20
@@ -31,10 +31,10 @@ def is_open(step: StepState) -> bool:
 
 def has_failed(step: StepState) -> bool:
     """By its own fault, and not another step's or a person's word."""
-    return step.get("failure") in FAILURES
+    return step.get("failure") in REPAIRABLE_FAILURES
 
 
-def needs_remedy(step: StepState) -> bool:
+def needs_recovery(step: StepState) -> bool:
     return has_failed(step) and "recovery" not in step
 
 
@@ -50,7 +50,7 @@ def progressed(step: StepState, progress: Progress) -> StepState:
     return {**_without(step, *_REPORTED), **progress}
 
 
-def with_recovery(step: StepState, recovery: Recovery | None) -> StepState:
+def with_recovery(step: StepState, recovery: RecoveryStatus | None) -> StepState:
     return {**step, "recovery": recovery} if recovery else _without(step, "recovery")
 
 
@@ -70,13 +70,13 @@ def count_recovery(step: StepState) -> StepState:
     return {**step, "remedies": step.get("remedies", 0) + 1}
 
 
-def step_key(epoch: str, step_id: str) -> str:
+def step_key(node_run_id: str, step_id: str) -> str:
     """A place in the journal that holds none of the step's results from other runs of a node."""
-    return f"{epoch}+{step_id}"
+    return f"{node_run_id}+{step_id}"
 
 
-def rekeyed(step: StepState, epoch: str) -> StepState:
-    return {**step, "key": step_key(epoch, step["id"])}
+def rekeyed(step: StepState, node_run_id: str) -> StepState:
+    return {**step, "key": step_key(node_run_id, step["id"])}
 
 
 def abandoned_if(step: StepState, permanent: bool) -> StepState:
@@ -88,17 +88,17 @@ def blocked(error: str) -> Progress:
     return {"status": "blocked", "failure": "blocked", "error": error}
 
 
-def status_for(code: FaultCode) -> Status:
+def status_for(code: FailureCode) -> Status:
     if code in DECLINED:
         return "rejected"
     return "blocked" if code in ("blocked", "budget") else "failed"
 
 
-def completed(step: StepState, plan_id: str, epoch: str) -> StepState:
+def with_runtime_fields(step: StepState, plan_id: str, node_run_id: str) -> StepState:
     """A step that was added through `update_state` lacks the fields that the runtime keeps."""
     if "key" in step:
         return step
-    return {"status": "pending", "plan": plan_id, "key": step_key(epoch, step["id"]), **step}
+    return {"status": "pending", "plan": plan_id, "key": step_key(node_run_id, step["id"]), **step}
 
 
 def left_undone(step: StepState) -> StepState:
@@ -115,7 +115,7 @@ def progress_of(items: list[Item], many: bool) -> Progress:
         return {**progress, "status": "done" if many else items[0].status}
 
     def weight(item: Item) -> int:
-        kinds = (FAILURES, ("budget",), DECLINED)
+        kinds = (REPAIRABLE_FAILURES, ("budget",), DECLINED)
         return next((at for at, each in enumerate(kinds) if item.failure in each), len(kinds))
 
     worst = min(open_items, key=weight)

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from planloom.execution.host import Request
+from planloom.execution.host import SandboxCall
 from planloom.plan.expressions import ExpressionError, parse
 from planloom.plan.python.program import Program
 from planloom.plan.python.rewrite import prelude, runnable
@@ -134,7 +134,7 @@ class _Player:
         return {request[0]: self._replies[request[0]] for request in wanted}
 
     async def _request(self, fields: tuple[Any, ...]) -> Reply:
-        request, recording = Request(*fields), self._recording
+        request, recording = SandboxCall(*fields), self._recording
         if request.ahead:  # its result is not used, and its loop makes the call again
             return True, ""
         name, args, keywords = request.name, plain(request.args), plain(request.keywords)

@@ -4,7 +4,7 @@ from dataclasses import MISSING, dataclass, field, fields
 from functools import cache, cached_property
 from typing import Any, Literal, NamedTuple, Self, TypedDict
 
-from planloom.faults import FaultCode, StepError
+from planloom.failures import FailureCode, StepError
 from planloom.plan.schema import Kind
 from planloom.plan.values import call_text, parse_json_text
 from planloom.state import FINISHED, Progress, State, Status
@@ -112,7 +112,7 @@ class Write(Record):
         return f"write/{self.fingerprint}/{self.number}"
 
     @property
-    def call(self) -> str:
+    def call_text(self) -> str:
         return call_text(self.tool, self.args)
 
     @property
@@ -133,7 +133,7 @@ class CallRecord(Record):
     json_text: bool = False
     """The value is JSON text, which a plan gets parsed."""
     error: str = ""
-    failure: FaultCode | None = None
+    failure: FailureCode | None = None
     internal: bool = False
     write: str = ""
     """The key of its write."""
@@ -159,7 +159,7 @@ class CallRecord(Record):
     def data(self) -> Any:
         return parse_json_text(self.value) if self.json_text else self.value
 
-    def fault(self, key: str) -> StepError | None:
+    def as_error(self, key: str) -> StepError | None:
         return StepError(self.failure, self.error, key, self.internal) if self.failure else None
 
 
@@ -193,7 +193,7 @@ class Item(Record):
     status: Status
     result: str | None = None
     """The key of its call record."""
-    failure: FaultCode | None = None
+    failure: FailureCode | None = None
     error: str = ""
     name: str = ""
     """The start of the item itself, by which a failure is named."""
@@ -201,7 +201,7 @@ class Item(Record):
 
 
 @dataclass
-class Output(Record):
+class StatementOutput(Record):
     """What a statement told the runtime through the built-in functions."""
 
     printed: str = ""
@@ -224,7 +224,7 @@ class StepRecord(Record):
     progress: Progress = field(default_factory=Progress)
     items: list[Item] = field(default_factory=list)
     many: bool = False
-    output: Output = field(default_factory=Output)
+    output: StatementOutput = field(default_factory=StatementOutput)
     start: float | None = None
     end: float | None = None
 
@@ -239,7 +239,9 @@ class StepRecord(Record):
             Item(**item) if isinstance(item, dict) else Item("done" if item else "skipped", item)
             for item in stored.get("items", ())
         ]
-        return super().load(stored | {"items": items, "output": Output(**stored.get("output", {}))})
+        return super().load(
+            stored | {"items": items, "output": StatementOutput(**stored.get("output", {}))}
+        )
 
 
 @dataclass

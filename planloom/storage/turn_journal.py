@@ -13,7 +13,7 @@
 | `verdict/CALL` | what a user's check said of a result |
 | `interrupt/CALL` | what a tool has asked through `interrupt()` |
 | `agent/STEP/ITEM/…` | a sub-goal's own state |
-| `state/EPOCH/N` | what middleware or a tool changed in the state during a node |
+| `state/NODE_RUN/N` | what middleware or a tool changed in the state during a node |
 | `hook/…` | what must outlast an interrupt of middleware's hooks |
 | `bookmark/NODE` | in a journal of its own: the turn that a node of a parent graph has begun |
 | `ask/…`, `decided/…` | calls put to a person, and the decisions |
@@ -75,7 +75,7 @@ def reply_name(name: str, attempt: int = 0) -> str:
 
 
 class TurnJournal:
-    """`note_…` is saved with the next `put_…`, or soon. `put_…` returns once it is durable."""
+    """`stage_…` is saved with the next `put_…`, or soon. `put_…` returns once it is durable."""
 
     def __init__(self, rows: Journal) -> None:
         self.rows, self.turn = rows, rows.scope
@@ -102,7 +102,7 @@ class TurnJournal:
             if self._calls_by_step is not None:
                 self._calls_by_step[Position.of(key).step][key] = None
 
-    def _note(self, key: str, record: Record) -> None:
+    def _stage(self, key: str, record: Record) -> None:
         self._remember(key, record)
         self.rows.note(key, record.dump())
 
@@ -117,26 +117,26 @@ class TurnJournal:
     def inputs(self) -> dict[str, Any]:
         return self.rows.get("inputs") or {}
 
-    def note_inputs(self, inputs: Mapping[str, Any]) -> None:
+    def stage_inputs(self, inputs: Mapping[str, Any]) -> None:
         self.rows.note("inputs", self.inputs | dict(inputs))
 
     def plan(self, plan_id: str) -> PlanRecord | None:
         return self._get(PlanRecord, f"plan/{plan_id}")
 
-    def note_plan(self, plan_id: str, record: PlanRecord) -> None:
-        self._note(f"plan/{plan_id}", record)
+    def stage_plan(self, plan_id: str, record: PlanRecord) -> None:
+        self._stage(f"plan/{plan_id}", record)
 
     def feedback(self, plan_id: str) -> Feedback | None:
         """What the planner had just been shown when it made this plan."""
         return self._get(Feedback, f"feedback/{plan_id}")
 
-    def note_feedback(self, plan_id: str, feedback: Feedback) -> None:
-        self._note(f"feedback/{plan_id}", feedback)
+    def stage_feedback(self, plan_id: str, feedback: Feedback) -> None:
+        self._stage(f"feedback/{plan_id}", feedback)
 
-    def record_pass(self, plan_id: str, number: int, epoch: str) -> str:
+    def record_pass(self, plan_id: str, number: int, node_run_id: str) -> str:
         """The run of the executor that first began this pass. On a fork it is not this one."""
         if not (first := self._get(PassRecord, key := f"pass/{plan_id}/{number}")):
-            self._note(key, first := PassRecord(epoch))
+            self._stage(key, first := PassRecord(node_run_id))
         return first.epoch
 
     def step(self, key: str) -> StepRecord:
@@ -145,9 +145,9 @@ class TurnJournal:
     def steps(self) -> Iterator[StepRecord]:
         return (record for _, record in self._all(StepRecord, "step/"))
 
-    def note_step(self, key: str, record: StepRecord) -> None:
+    def stage_step(self, key: str, record: StepRecord) -> None:
         if record != self.step(key):
-            self._note(f"step/{key}", record)
+            self._stage(f"step/{key}", record)
 
     def find_call(self, key: str | None) -> CallRecord | None:
         return self._get(CallRecord, key) if key else None
@@ -167,8 +167,8 @@ class TurnJournal:
                 self._calls_by_step[Position.of(key).step][key] = None
         return [(key, self.call(key)) for key in self._calls_by_step.get(step, ())]
 
-    def note_call(self, key: str, record: CallRecord) -> None:
-        self._note(key, record)
+    def stage_call(self, key: str, record: CallRecord) -> None:
+        self._stage(key, record)
 
     async def put_call(self, key: str, record: CallRecord) -> None:
         await self._put(key, record)
@@ -193,25 +193,25 @@ class TurnJournal:
         found = self._get(ReadAhead, f"ahead/{position.call_key(request)}")
         return found.item if found else None
 
-    def note_read_ahead(self, position: Position, request: str, item: str) -> None:
-        self._note(f"ahead/{position.call_key(request)}", ReadAhead(item))
+    def stage_read_ahead(self, position: Position, request: str, item: str) -> None:
+        self._stage(f"ahead/{position.call_key(request)}", ReadAhead(item))
 
     def writes(self) -> Iterator[Write]:
         return (write for _, write in self._all(Write, "write/"))
 
-    def note_write(self, write: Write) -> None:
-        self._note(write.key, write)
+    def stage_write(self, write: Write) -> None:
+        self._stage(write.key, write)
 
     async def claim_write(self, write: Write) -> None:
         """Each try of a write is granted to one run only."""
         await self._put(write.key, write, claim=write.tries)
 
-    def note_carried(self, write: Write, result: CallRecord | None) -> None:
+    def stage_carried(self, write: Write, result: CallRecord | None) -> None:
         """A write of an earlier turn, with a copy of its result."""
         write.result = Position("carried", str(write.number), 0).call_key(write.fingerprint)
         if result:
-            self._note(write.result, result)
-        self.note_write(write)
+            self._stage(write.result, result)
+        self.stage_write(write)
 
     def reply(self, name: str) -> ReplyRecord | None:
         return self._get(ReplyRecord, f"model/{name}")
@@ -225,28 +225,28 @@ class TurnJournal:
     def verdict(self, call: str) -> CheckRecord | None:
         return self._get(CheckRecord, f"verdict/{call}")
 
-    def note_verdict(self, call: str, record: CheckRecord) -> None:
-        self._note(f"verdict/{call}", record)
+    def stage_verdict(self, call: str, record: CheckRecord) -> None:
+        self._stage(f"verdict/{call}", record)
 
     def interrupts(self, call: str) -> Interrupts:
         return self._get(Interrupts, f"interrupt/{call}") or Interrupts()
 
-    def note_interrupts(self, call: str, record: Interrupts) -> None:
-        self._note(f"interrupt/{call}", record)
+    def stage_interrupts(self, call: str, record: Interrupts) -> None:
+        self._stage(f"interrupt/{call}", record)
 
-    def state_change(self, epoch: str, number: int) -> list[Any] | None:
-        found = self.rows.get(f"state/{epoch}/{number}")
+    def state_change(self, node_run_id: str, number: int) -> list[Any] | None:
+        found = self.rows.get(f"state/{node_run_id}/{number}")
         return found["changes"] if found else None
 
-    def note_state_change(self, epoch: str, number: int, changes: list[Any]) -> None:
-        self.rows.note(f"state/{epoch}/{number}", {"changes": changes})
+    def stage_state_change(self, node_run_id: str, number: int, changes: list[Any]) -> None:
+        self.rows.note(f"state/{node_run_id}/{number}", {"changes": changes})
 
     def hook_note(self, about: str) -> list[Any] | None:
         """What must outlast an interrupt of middleware's hooks on a reply or a call."""
         found = self.rows.get(f"hook/{about}")
         return found["value"] if found else None
 
-    def note_hook(self, about: str, value: list[Any]) -> None:
+    def stage_hook(self, about: str, value: list[Any]) -> None:
         self.rows.note(f"hook/{about}", {"value": value})
 
     def bookmark(self, node: str) -> BookmarkRecord:
@@ -269,8 +269,10 @@ class TurnJournal:
         stored = self.rows[key]["questions"]
         return [Question.load(migrations.upgrade_record(Question, key, each)) for each in stored]
 
-    def note_questions(self, epoch: str, questions: Iterable[Question]) -> str:
-        self.rows.note(key := f"ask/{epoch}", {"questions": [each.dump() for each in questions]})
+    def stage_questions(self, node_run_id: str, questions: Iterable[Question]) -> str:
+        self.rows.note(
+            key := f"ask/{node_run_id}", {"questions": [each.dump() for each in questions]}
+        )
         return key
 
     def decisions(self, keys: list[str]) -> dict[str, Decision]:
@@ -290,7 +292,7 @@ class TurnJournal:
     def last_reply(self, keys: list[str]) -> LastReply | None:
         return self._decided(keys[-1]).reply if keys else None
 
-    def note_decisions(
+    def stage_decisions(
         self, name: str, decided: Mapping[str, Decision], before: list[str], reply: LastReply
     ) -> str:
         stored = DecisionsRecord(dict(decided), before, reply).dump()

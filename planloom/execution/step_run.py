@@ -5,25 +5,25 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from planloom.faults import DECLINED, FAILURES
+from planloom.failures import DECLINED, REPAIRABLE_FAILURES
 from planloom.plan.schema import Step
 from planloom.run import steps
-from planloom.run.context import Run
+from planloom.run.run import Run
 from planloom.state import FINISHED, Progress, StepState
-from planloom.storage.records import Item, Output, Question
+from planloom.storage.records import Item, Question, StatementOutput
 
 PENDING = Item("pending")
 _REPORT_SECONDS = 0.1
 
 
 @dataclass(eq=False)
-class Job:
+class StepRun:
     run: Run
     state: StepState
     step: Step
     position: int
     writes: bool
-    silent: bool
+    is_early_start: bool
     """It was started early, and leaves no trace but its calls."""
     earlier: list[str] = field(default_factory=list)
     """The steps that it waits for by order alone."""
@@ -31,7 +31,7 @@ class Job:
     many: bool = False
     """Its list is known, and `items` has a place for each element."""
     arrived: list[int] = field(default_factory=list)
-    output: Output = field(default_factory=Output)
+    output: StatementOutput = field(default_factory=StatementOutput)
     questions: list[tuple[int, Question]] = field(default_factory=list)
     """With the index of the item that each is about."""
     gaps: str = ""
@@ -83,7 +83,7 @@ class Job:
         status = self.state["status"]
         return status in FINISHED or (status == "partial" and steps.is_given_up(self.state))
 
-    def holds_back(self, later: "Job") -> bool:
+    def holds_back(self, later: "StepRun") -> bool:
         """Whether a step that follows it by order alone must not run."""
         status, failure = self.state["status"], self.state.get("failure")
         if status in FINISHED:
@@ -94,19 +94,22 @@ class Job:
             return False
         if self.step.code or later.step.code:
             return True
-        if failure in DECLINED or (status == "partial" and failure not in FAILURES):
+        if failure in DECLINED or (status == "partial" and failure not in REPAIRABLE_FAILURES):
             return False
         return self.writes or failure in ("check", "broken_check")
 
     def tick(self, done: int, total: int) -> None:
-        if not self.silent and (now := self.run.meter.clock()) - self._reported > _REPORT_SECONDS:
+        if (
+            not self.is_early_start
+            and (now := self.run.meter.clock()) - self._reported > _REPORT_SECONDS
+        ):
             self._reported = now
             self.run.emit("step", id=self.step.id, status="running", done=done, total=total)
 
     def report(self, progress: Progress, ended: bool = False) -> None:
         """Tell state, the journal and the stream how the step stands."""
         self.state = steps.progressed(self.state, progress)
-        if self.silent:
+        if self.is_early_start:
             return
         run, key = self.run, self.state["key"]
         record = replace(run.journal.step(key), progress=progress)
@@ -124,5 +127,5 @@ class Job:
         if self.many:
             event["done"] = sum(item.status in FINISHED for item in self.items)
             event["total"] = len(self.items)
-        run.journal.note_step(key, record)
+        run.journal.stage_step(key, record)
         run.emit("step", id=self.step.id, **event)

@@ -10,12 +10,12 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from planloom.adapter.tool import Tool
 from planloom.adapter.tool_errors import classify
 from planloom.concurrency import in_thread
-from planloom.effects.calls import Call, WaitingError, tool_runtime
-from planloom.faults import StepError
+from planloom.failures import StepError
 from planloom.llm.prompting import sections
 from planloom.plan.values import compact, fingerprint, plain
-from planloom.run.context import Run
+from planloom.run.call import Call, WaitingError, tool_runtime
 from planloom.run.ledger import relation
+from planloom.run.run import Run
 from planloom.run.targets import Target
 from planloom.run.turns import GIVEN
 from planloom.storage.records import ApprovalScope, Decision, Write
@@ -32,8 +32,8 @@ async def require_approval(run: Run, call: Call, decision: Decision | None) -> N
     tool = call.tool
     if decision and decision.type == "reject":
         raise _rejection(decision)
-    if not decision and call.fingerprint in run.refusals:
-        raise _rejection(run.refusals[call.fingerprint])
+    if not decision and call.fingerprint in run.rejections:
+        raise _rejection(run.rejections[call.fingerprint])
     shown = await _description(run, call) if tool.review or tool.ask else None
     allowed = [*((tool.review or {}).get("allowed_decisions") or ["approve", "edit", "reject"])]
     warning = None
@@ -41,10 +41,10 @@ async def require_approval(run: Run, call: Call, decision: Decision | None) -> N
         if doubt := _doubt_in_other_words(run, call):
             allowed = list(dict.fromkeys([*allowed, "respond"]))
             warning = (
-                f"{doubt.call} may already have taken effect. Make this call as well? "
+                f"{doubt.call_text} may already have taken effect. Make this call as well? "
                 f"If it did, answer `happened` (respond).{_hint(tool)}"
             )
-        warning = warning or _troubled_write(run, call)
+        warning = warning or _unresolved_write_warning(run, call)
     if not (description := sections(warning, shown)):
         if call.site.after_rejection and tool.writes and not decision:
             raise StepError("blocked", "the user rejected an earlier write")
@@ -84,7 +84,7 @@ async def _description(run: Run, call: Call) -> str | None:
 def _doubt_in_other_words(run: Run, call: Call) -> Write | None:
     """An earlier write for the same target that may or may not have taken effect."""
     target = Target.of(call.args, call.tool.parameters)
-    doubts = (w for w in run.ledger.troubled(call.site.origin) if w.status != "made")
+    doubts = (w for w in run.ledger.unresolved(call.site.origin) if w.status != "made")
     same = (w for w in doubts if w.tool == call.tool.name and Target(w.args).key == target.key)
     return next(same, None)
 
@@ -96,10 +96,10 @@ def confirm_matching_doubt(run: Run, call: Call) -> Write | None:
     return write
 
 
-def _troubled_write(run: Run, call: Call) -> str | None:
+def _unresolved_write_warning(run: Run, call: Call) -> str | None:
     """A warning, if the call could take the place of a write that is in doubt or proved wrong."""
     origin, names = call.site.origin, {*Target.of(call.args, call.tool.parameters).key}
-    for earlier in run.ledger.troubled(origin):
+    for earlier in run.ledger.unresolved(origin):
         if getattr(run.agent.tools.get(earlier.tool), "rerun", False):
             continue
         same_plan = relation(origin, earlier.origin)[0] != "other_plan"
@@ -114,7 +114,7 @@ def _troubled_write(run: Run, call: Call) -> str | None:
         else:
             continue
         if same_plan or alike:
-            return f"{earlier.call} {about}. Make this call as well?{_hint(call.tool)}"
+            return f"{earlier.call_text} {about}. Make this call as well?{_hint(call.tool)}"
     return None
 
 

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from planloom.effects.replies import Reply, UnclearError, read_reply
+from planloom.approvals.replies import UnclearError, UserReply, read_reply
 from planloom.plan.values import fingerprint, plain
-from planloom.run.context import Run
+from planloom.run.run import Run
 from planloom.storage.records import Decision, Question
 
 
@@ -32,11 +32,11 @@ def request_for_calls(questions: list[Question]) -> Any:
     return request_for(questions[0].kind, [{k: getattr(q, k) for k in shown} for q in questions])
 
 
-def read_decisions(run: Run, questions: list[Question], value: Any) -> Reply:
+def read_decisions(run: Run, questions: list[Question], value: Any) -> UserReply:
     """Raises UnclearError if the reply does not answer these questions."""
     kind = questions[0].kind
     if kind == "interrupt":
-        return Reply([Decision("respond", kind, result=plain(value))])
+        return UserReply([Decision("respond", kind, result=plain(value))])
     reply = read_reply(value, len(questions), kind == "in_doubt")
     if reply.feedback and kind == "in_doubt":
         raise UnclearError("answer again, happened, skip or stop")
@@ -47,7 +47,9 @@ def read_decisions(run: Run, questions: list[Question], value: Any) -> Reply:
         raise UnclearError(
             "it repeats the reply that approved the call: to run it again, say again"
         )
-    return Reply([_checked(run, *pair) for pair in zip(questions, reply.decisions, strict=True)])
+    return UserReply(
+        [_checked(run, *pair) for pair in zip(questions, reply.decisions, strict=True)]
+    )
 
 
 def reply_id(value: Any) -> str:

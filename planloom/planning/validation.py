@@ -10,9 +10,9 @@ from planloom.plan.schema import Plan, Step
 from planloom.plan.templates import holes
 from planloom.plan.validation import Rules, validate
 from planloom.run import steps
-from planloom.run.agent import plan_fault
+from planloom.run.agent import check_plan
 from planloom.run.budget import MAX_EQUAL_FAILURES
-from planloom.run.context import Run
+from planloom.run.run import Run
 from planloom.state import FINISHED, FROM_USER, StepState
 
 _MOST_THINKING = 12
@@ -49,20 +49,20 @@ def _new_steps(run: Run, plan: Plan, finished: list[StepState]) -> Iterator[Step
             yield step
 
 
-async def vet(run: Run, plan: Plan) -> Plan:
+async def validate_plan(run: Run, plan: Plan) -> Plan:
     """The plan without steps that restate finished ones. Raises PlanError with all that's wrong."""
     finished = [step for step in run.steps if step["status"] in FINISHED]
     plan = plan.model_copy(update={"steps": [*_new_steps(run, plan, finished)]})
     kept = steps.kept_steps(run.steps, {step.id for step in plan.steps})
-    wrong = [*map(str, validate(plan, rules_for(run, kept)))] or [*_refusals(run, plan)]
-    if not wrong and (found := await plan_fault(run.agent.checks, plan)):
+    wrong = [*map(str, validate(plan, rules_for(run, kept)))] or [*_history_problems(run, plan)]
+    if not wrong and (found := await check_plan(run.agent.checks, plan)):
         wrong = [found]
     if wrong:
         raise PlanError(*wrong[:30])
     return plan
 
 
-def _refusals(run: Run, plan: Plan) -> Iterator[str]:
+def _history_problems(run: Run, plan: Plan) -> Iterator[str]:
     if plan.open and run.settings.mode == "plan_once":
         yield "`open` is not allowed: plan the whole job"
     if not plan.steps and (plan.open or not run.steps):
@@ -74,7 +74,7 @@ def _refusals(run: Run, plan: Plan) -> Iterator[str]:
         if step.tool and step.for_each is None and not any(holes(step.args)):
             tool = run.scope.tools[step.tool]
             call = tool.fingerprint(tool.fit(step.args | step.literal))
-            if call in run.refusals:
+            if call in run.rejections:
                 yield f"{step.id}: the user has turned this call down: leave it out"
             elif step is plan.steps[0] and run.meter.failures[call] >= MAX_EQUAL_FAILURES:
                 yield f"{step.id}: this call has already failed twice: try another way"
@@ -96,7 +96,7 @@ def _repeats_failed_plan(run: Run, plan: Plan) -> bool:
     return False
 
 
-def too_fine(run: Run, plan: Plan) -> Iterator[str]:
+def granularity_warnings(run: Run, plan: Plan) -> Iterator[str]:
     """Matters of judgement, so the planner hears them once and has the last word."""
     thinking = [step for step in plan.steps if step.think and step.for_each is None]
     bare = [step for step in thinking if not (step.check or step.done_when or step.returns)]
@@ -109,7 +109,7 @@ def too_fine(run: Run, plan: Plan) -> Iterator[str]:
         yield f"{len(loose)} like steps are too fine: use for_each"
 
 
-async def critique(run: Run, text: str) -> str | None:
+async def critique_plan(run: Run, text: str) -> str | None:
     limit = await run.services.prompt_limit("critic")
     messages = question_for_judge(
         "Would this plan meet the goal, with nothing missing and nothing beyond what was asked?",
@@ -117,4 +117,4 @@ async def critique(run: Run, text: str) -> str | None:
         "Tools:\n" + clip("\n".join(tool.listing for tool in run.scope.tools.values()), limit // 3),
         f"Plan: {clip(text, limit // 2)}",
     )
-    return await judge(run, "critic", f"{run.epoch}/critique", messages)
+    return await judge(run, "critic", f"{run.node_run_id}/critique", messages)

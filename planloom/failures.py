@@ -1,8 +1,8 @@
-"""The ways in which a step stops short. Code branches on a fault's code, never on its text."""
+"""The ways in which a step stops short. Code branches on a failure's code, never on its text."""
 
 from typing import Literal
 
-FaultCode = Literal[
+FailureCode = Literal[
     "error",  # the tool refused, or a sub-goal that only reads was not met
     "unmet",  # a sub-goal that may write was not met
     "outage",  # retries did not cure it
@@ -19,7 +19,7 @@ FaultCode = Literal[
 ]
 DECLINED = ("rejected", "dropped")
 """A person decided against the step."""
-FAILURES = (
+REPAIRABLE_FAILURES = (
     *("error", "unmet", "outage", "arguments", "reference"),
     *("check", "broken_check", "refused", "repeat"),
 )
@@ -28,10 +28,10 @@ FAILURES = (
 
 class StepError(Exception):
     def __init__(
-        self, code: FaultCode, message: str, result: str | None = None, internal: bool = False
+        self, code: FailureCode, message: str, result: str | None = None, internal: bool = False
     ) -> None:
         super().__init__(message)
-        self.code: FaultCode = code
+        self.code: FailureCode = code
         self.result = result
         """The journal key of the call that it is about."""
         self.internal = internal

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from planloom.effects.calls import Call, WaitingError
 from planloom.plan.values import fingerprint, preview
-from planloom.run.context import Run
+from planloom.run.call import Call, WaitingError
+from planloom.run.run import Run
 from planloom.storage.records import Interrupts
 
 
@@ -34,6 +34,6 @@ def with_answers(run: Run, call: Call) -> Interrupts:
 
 
 async def ask_about_interrupts(run: Run, call: Call, interrupts: Interrupts) -> None:
-    run.journal.note_interrupts(call.key, interrupts)
+    run.journal.stage_interrupts(call.key, interrupts)
     await run.journal.flush()
     raise_unanswered(run, call)

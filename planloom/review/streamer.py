@@ -3,12 +3,12 @@
 import asyncio
 import re
 
-from planloom.calls.streaming import TextStream, is_heard
+from planloom.calls.streaming import TextStream, has_stream_listener
 from planloom.llm.client import Listener
 from planloom.review import citations, claims
-from planloom.run.context import Run
+from planloom.run.run import Run
 
-SPOKEN = "planloom-spoken-"
+STREAMED = "planloom-spoken-"
 """How the id of a message that was streamed as it was written begins."""
 _FIRST_WORDS = 60
 """So many characters are held back, to see whether they lead up to a plan or were reasoning."""
@@ -19,7 +19,7 @@ _UNDECIDED = re.compile(r"[`{<][^\n]{0,12}\Z")
 _CHECK_AFTER_SECONDS = 0.05
 
 
-def is_final(run: Run) -> bool:
+def can_stream_answer(run: Run) -> bool:
     """Whether the answer goes out as a model writes it."""
     edited = run.agent.middleware.having("after_model") or run.agent.middleware.having(
         "after_agent"
@@ -30,14 +30,14 @@ def is_final(run: Run) -> bool:
     )
 
 
-class Speaker(Listener):
+class AnswerStreamer(Listener):
     """Hears a reply that may be the answer. While it comes, the check of its claims begins."""
 
     def __init__(self, run: Run, may_stream: bool, may_repeat: bool = False) -> None:
         self._run, self._may_repeat = run, may_repeat
-        self._streams = may_stream and is_final(run) and is_heard(run.config)
-        self._message = TextStream(f"{SPOKEN}{run.turn['id'][:8]}-{run.epoch}", run.config)
-        self.spoken = self._held = ""
+        self._streams = may_stream and can_stream_answer(run) and has_stream_listener(run.config)
+        self._message = TextStream(f"{STREAMED}{run.turn['id'][:8]}-{run.node_run_id}", run.config)
+        self.streamed = self._held = ""
         self._muted = False
         self._timer: asyncio.TimerHandle | None = None
 
@@ -45,10 +45,10 @@ class Speaker(Listener):
         if self._muted or (self._timer and not self._streams):
             return
         self._held += text
-        if _NO_ANSWER.search(f"{self.spoken[:1]}{self._held}") or claims.is_suspect(self._run):
+        if _NO_ANSWER.search(f"{self.streamed[:1]}{self._held}") or claims.is_suspect(self._run):
             self._muted = True
             self.close()
-        elif self.spoken or len(self._held) >= _FIRST_WORDS // (1 if self._held.isascii() else 3):
+        elif self.streamed or len(self._held) >= _FIRST_WORDS // (1 if self._held.isascii() else 3):
             loop = asyncio.get_running_loop()
             self._timer = self._timer or loop.call_later(
                 _CHECK_AFTER_SECONDS, claims.begin, self._run
@@ -60,17 +60,23 @@ class Speaker(Listener):
 
     def _say(self, text: str) -> None:
         if text and self._streams:
-            self.spoken += text
+            self.streamed += text
             self._message.add(text)
 
     def restart(self) -> bool:
-        """What was spoken cannot be taken back, so another try is another message."""
+        """What was streamed cannot be taken back, so another try is another message."""
         self.close()
-        spoken, self.spoken, self._held, self._muted, self._timer = self.spoken, "", "", False, None
-        if spoken:
+        streamed, self.streamed, self._held, self._muted, self._timer = (
+            self.streamed,
+            "",
+            "",
+            False,
+            None,
+        )
+        if streamed:
             self._message.end()
             self._message = TextStream(f"{self._message.id}+", self._run.config)
-        return self._may_repeat or not spoken
+        return self._may_repeat or not streamed
 
     def close(self) -> None:
         if self._timer:
@@ -81,8 +87,8 @@ class Speaker(Listener):
     def finish(self, answer: str) -> str | None:
         """Stream the rest of the answer, and give the id of its message if it was streamed."""
         self.close()
-        if not (self.spoken and answer.startswith(self.spoken)):
+        if not (self.streamed and answer.startswith(self.streamed)):
             return None
-        self._say(answer[len(self.spoken) :])
+        self._say(answer[len(self.streamed) :])
         self._message.end()
         return self._message.id

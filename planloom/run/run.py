@@ -3,29 +3,24 @@
 import dataclasses
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import cached_property
 from typing import Any, Self, Unpack
 
-from langchain_core.messages import HumanMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.runtime import Runtime
 
 from planloom.adapter.tool import Tool
-from planloom.faults import HaltedError
-from planloom.llm.prompting import media_of, sections
+from planloom.failures import HaltedError
 from planloom.llm.structured import Format
-from planloom.run import steps
 from planloom.run.agent import Agent
 from planloom.run.budget import Budget, Meter
 from planloom.run.ledger import Ledger
 from planloom.run.results import value_of
 from planloom.run.services import Services
-from planloom.run.turns import messages_since_goal
 from planloom.settings import Settings
-from planloom.state import Node, Note, PlanState, Reason, State, StepState, Turn, Update
+from planloom.state import Node, PlanState, ReplanReason, State, StepState, Turn, Update
 from planloom.storage.records import CallRecord, Decision, Origin
 from planloom.storage.turn_journal import TurnJournal
 
@@ -75,8 +70,8 @@ class Run:
     meter: Meter
     earlier_journals: Mapping[str, TurnJournal]
     """By turn: those that hold the thread's findings."""
-    epoch: str
-    """Names this run of the node. It is the same on a resume, and new on a fork."""
+    node_run_id: str
+    """The same on a resume, and new on a fork. Also the id of a plan that this run makes."""
     config: RunnableConfig
     runtime: Runtime[Any]
     subgoal_graph: Callable[[], Runnable[Any, Any]]
@@ -108,17 +103,13 @@ class Run:
         return self.turn["history"][-1]["plan"] if self.turn["history"] else ""
 
     @property
-    def last_note(self) -> Note | None:
+    def last_note(self) -> ReplanReason | None:
         """Why the planner is asked again after its last reply, if it is."""
         return self.turn["history"][-1]["note"] if self.turn["history"] else None
 
     @property
     def root(self) -> "Run":
         return self.scope.parent.root if self.scope.parent else self
-
-    @property
-    def today(self) -> str:
-        return f"(Today: {datetime.fromisoformat(self.turn['started']):%a %Y-%m-%d})"
 
     @cached_property
     def budget(self) -> Budget:
@@ -139,12 +130,14 @@ class Run:
         plans = set(self.scope.parent.continued) if self.scope.parent else set()
         given_up = {revision["at"] for revision in self.state["revisions"]}
         for each in reversed(self.turn["history"]):
-            if each["note"] and (each["note"]["at"] in given_up or self.was_refused(each["plan"])):
+            if each["note"] and (
+                each["note"]["at"] in given_up or self.has_failed_write(each["plan"])
+            ):
                 break
             plans.add(each["plan"])
         return plans
 
-    def was_refused(self, plan_id: str) -> bool:
+    def has_failed_write(self, plan_id: str) -> bool:
         """Whether a write of this plan failed, even if the plan caught the error."""
         own = (step["key"] for step in self.steps if step["plan"] == plan_id)
         return any(c.write and c.failure for key in own for _, c in self.journal.calls_of(key))
@@ -156,7 +149,7 @@ class Run:
         return parent.decisions if parent else self.journal.decisions(self.turn["decisions"])
 
     @cached_property
-    def refusals(self) -> dict[str, Decision]:
+    def rejections(self) -> dict[str, Decision]:
         """By fingerprint: the calls that a person has rejected or replaced."""
         approvals = (each for each in self.decisions.values() if each.kind == "approval")
         return {each.fingerprint: each for each in approvals if each.type in ("reject", "edit")}
@@ -172,19 +165,6 @@ class Run:
         runtime = self.root.runtime
         own = isinstance(runtime.context, Settings)
         return runtime.override(context=self.services.context) if own else runtime
-
-    @cached_property
-    def instructions(self) -> str:
-        """The agent's system prompt, and the system messages of the thread."""
-        messages = self.root.state.get("messages", ())
-        texts = dict.fromkeys(each.text for each in messages if each.type == "system")
-        return sections(self.agent.system_prompt, *texts)
-
-    @cached_property
-    def goal_media(self) -> list[dict[str, Any]]:
-        """The images and files that came with the goal."""
-        since = messages_since_goal(self.root.state)
-        return [block for each in since if each.type == "human" for block in media_of(each)]
 
     @property
     def under_review(self) -> bool:
@@ -244,27 +224,3 @@ class Run:
     def goto(self, node: Node, **changes: Unpack[Turn]) -> Update:
         """The update that leads to this node, with these changes to the turn."""
         return {"turn": {**self.turn, **changes, "next": node}}
-
-    def with_users_words(self, text: str, asked: str = "") -> Update:
-        """The update that takes the user's words to the planner, and adds them to the thread."""
-        goal = f"{self.turn['goal']}{asked}\n\nThe user added: {text}"
-        update = self.back_to_planner("feedback", text, goal=goal, waiting=None, question=None)
-        return update | {"messages": [HumanMessage(text, id=f"planloom-user-{self.epoch}")]}
-
-    def take_user_messages(self) -> Update:
-        """Empty the inbox, and return the update that takes its messages to the planner."""
-        texts = []
-        while not self.services.inbox.empty():
-            texts.append(str(self.services.inbox.get()))
-        return self.with_users_words("\n".join(texts))
-
-    def back_to_planner(self, reason: Reason, text: str, **changes: Unpack[Turn]) -> Update:
-        """The update that asks the planner again, with this news."""
-        note = {"reason": reason, "text": text, "at": self.meter.clock()}
-        history: Any = [*self.turn["history"][:-1], {"plan": self.plan_id, "note": note}]
-        replans = self.turn["replans"] + (reason in ("failure", "goal_check", "evidence", "claim"))
-        changes |= {"history": history, "replans": replans, "answer": None, "streamed": None}
-        update = self.goto("planner", **changes)
-        if reason == "feedback":  # what could not be done may be possible now
-            update["plan"] = steps.without(self.plan, "unmet")
-        return update

@@ -8,7 +8,7 @@ from langgraph.prebuilt import ToolRuntime
 
 from planloom.adapter.tool import Tool
 from planloom.plan.values import fingerprint, jsonable
-from planloom.run.context import Run
+from planloom.run.run import Run
 from planloom.storage.records import Origin, Question, QuestionKind
 from planloom.storage.turn_journal import Position
 

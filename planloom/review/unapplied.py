@@ -7,24 +7,24 @@ import ast
 from dataclasses import dataclass, field
 
 from planloom.plan.python.syntax import parse_code
-from planloom.run.context import Run
 from planloom.run.ledger import comes_after, relation
+from planloom.run.run import Run
 from planloom.run.targets import Target, is_named_as_lookup
 from planloom.state import StepState
 from planloom.storage.records import Write
 
 
 @dataclass
-class Refusals:
+class UnappliedWrites:
     undone: list[Write] = field(default_factory=list)
     """Nothing has been made in their place."""
     to_judge: list[Write] = field(default_factory=list)
     """The goal may be met without them: by another write, a new message, or as they only looked."""
 
 
-def refusals(run: Run) -> Refusals:
+def unapplied_writes(run: Run) -> UnappliedWrites:
     """Those of this goal's own plans. A sub-goal reports its own."""
-    origin, revisions, found = run.scope.origin, run.state["revisions"], Refusals()
+    origin, revisions, found = run.scope.origin, run.state["revisions"], UnappliedWrites()
     notes = (each["note"] for each in run.turn["history"])
     since = max((note["at"] for note in notes if note and note["reason"] == "message"), default=0)
     own = [w for w in run.ledger if not w.carried and relation(origin, w.origin)[0] == "same"]
@@ -33,7 +33,7 @@ def refusals(run: Run) -> Refusals:
         return found
     dropped = (step for each in revisions for step in each["steps"])
     states = {(step["plan"], step["id"]): step for step in (*dropped, *run.steps)}
-    replaced = run.ledger.replaced()
+    replaced = run.ledger.superseded_keys()
     made = [write for write in own if write.status == "made"]
     for write in refused:
         state, tool = states.get(write.origin[-1].plan_step), run.scope.tools.get(write.tool)

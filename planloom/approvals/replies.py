@@ -30,7 +30,7 @@ class UnclearError(ValueError):
 
 
 @dataclass
-class Reply:
+class UserReply:
     decisions: list[Decision] | None = None
     """One for each call."""
     feedback: str | None = None
@@ -84,7 +84,7 @@ def _struck_out(numbers: str, count: int) -> set[int]:
     return struck
 
 
-def read_reply(value: Any, count: int, in_doubt: bool = False) -> Reply:
+def read_reply(value: Any, count: int, in_doubt: bool = False) -> UserReply:
     """A word or a boolean answers for all `count` calls; a list must have one decision for each."""
     try:
         value = _from_json(plain(value))
@@ -94,19 +94,21 @@ def read_reply(value: Any, count: int, in_doubt: bool = False) -> Reply:
         excepting = _EXCEPT.fullmatch(value.strip().casefold())
         if excepting and _word(excepting[1], False) == "approve" and not in_doubt:
             struck = _struck_out(excepting[2], count)
-            return Reply([Decision("reject" if at in struck else "approve") for at in range(count)])
+            return UserReply(
+                [Decision("reject" if at in struck else "approve") for at in range(count)]
+            )
         word = _word(value, in_doubt)
         if word is None and not value.strip():
             raise UnclearError("it is empty")
         if word in (None, "stop"):
-            return Reply(stop=True) if word else Reply(feedback=value.strip())
+            return UserReply(stop=True) if word else UserReply(feedback=value.strip())
     if isinstance(value, Mapping) and "decisions" in value:
         value = value["decisions"]
     if isinstance(value, Sequence) and not isinstance(value, str):
         if len(value) != count:
             raise UnclearError(f"it has {len(value)} decisions for {count} calls")
-        return Reply([_decision(each, in_doubt) for each in value])
+        return UserReply([_decision(each, in_doubt) for each in value])
     decision = _decision(value, in_doubt)
     if count > 1 and (decision.type == "edit" or decision.result is not None):
         raise UnclearError(f"one edit or result cannot answer {count} calls")
-    return Reply([decision] * count)
+    return UserReply([decision] * count)
