@@ -85,7 +85,8 @@ def announce(run: Run, call: Call, call_id: str, args: object) -> bool:
     counts = run.services.shown_calls
     group = _top_step(call.key, run.budget.subgoals), call.tool.name
     counts[group] += 1
-    if shown := counts[group] <= SHOWN_CALLS:
+    shown = counts[group] <= SHOWN_CALLS
+    if shown and streaming.has_stream_listener(run.root.config):
         _stream(run, _call_message(run, call_id, call.tool.name, args))
     return shown
 

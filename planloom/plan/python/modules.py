@@ -35,6 +35,8 @@ def imported_modules(tree: ast.AST) -> dict[str, str]:
 
 def missing_in_expression(expression: Expression, results: Collection[str]) -> list[str]:
     """The causes for a JSON step, where a result's name hides a module's."""
+    if expression.path and expression.names.isdisjoint(MODULES):
+        return []
     tree = parse_python(textwrap.dedent(expression.source).strip())
     modules = {name: name for name in expression.names & MODULES if name not in results}
     modules |= imported_modules(tree)
