@@ -172,7 +172,7 @@ def _where(state: StepState) -> str:
     return f"line {line}" if (line := state.get("line")) else state["id"]
 
 
-def _failure_lines(run: Run, states: list[StepState], printed: str) -> list[str]:
+def _failure_lines(run: Run, states: list[StepState]) -> list[str]:
     lines, held = [], []
     for state in states:
         name = "A statement" if "code" in state else state["id"]
@@ -186,8 +186,7 @@ def _failure_lines(run: Run, states: list[StepState], printed: str) -> list[str]
             held.append(_where(state))
         calls = run.journal.calls_of(state["key"])[:_LISTED_STEPS]
         for _, call in calls:
-            told = call.error in state.get("error", "") and len(calls) == 1
-            told = told or (call.error[:60] in printed and not call.write)
+            told = len(calls) == 1 and state.get("failure") == call.failure
             if call.failure and call.tool and "code" in state and not told:
                 lines.append(f"{_call_text(run, call)} failed: {data(preview(call.error, 300))}")
             lines += (f"{call.tool} notes: {data(remark)}" for remark in call.remarks)
@@ -227,7 +226,7 @@ def show_round(run: Run, round_: Round, limit: int, final: bool = False) -> Show
         text for state, text in outputs if not (steps.is_open(state) and "tools" in state)
     ).strip()
     values, used = _results(run, states, bool(printed)), used_names(states)
-    troubles = clip("\n".join(_failure_lines(run, states, printed)), limit // 4)
+    troubles = clip("\n".join(_failure_lines(run, states)), limit // 4)
     failed = any(map(steps.has_failed, states)) or run.has_failed_write(round_["plan"])
     news = clip(_replan_message(run, round_["note"], round_["plan"], failed), limit // 2)
     limit = max(limit - estimate(troubles) - estimate(news) - 8 * len(values), 200)
