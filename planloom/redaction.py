@@ -34,6 +34,8 @@ _LABELLED = [
         # Without quotes it may be prose ("invalid token: expired"), so it must not be a word.
         rf"((?:{_SECRET_WORD})\s{{0,3}}[:=]\s{{0,3}})(?=[^\s]{{0,80}}[\d_@#$%!+/-]){_VALUE}",
         rf"((?:password|passwd|密码|密钥)\s{{0,3}}[:=：]\s{{0,3}})(?=[!-~]){_VALUE}",
+        r"((?:password|passphrase|api[_ -]?key|token) is |(?:密码|密钥|口令)[是为] ?)"
+        r"(?=[!-~]{0,80}[\d_@#$%])[!-~]*[^\W\u0080-\U0010ffff]",
         rf"(--(?:password|token|api-key|secret) ){_VALUE}",
         r"(hooks\.slack\.com/services/|/api/webhooks/|/bot/v2/hook/|/bot\d{5,}:)[\w/-]+",
     )

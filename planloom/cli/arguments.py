@@ -83,6 +83,9 @@ def read_inputs(given: Many, plan: dict[str, Any] | str | None = None) -> dict[s
     inputs: dict[str, Any] = dict(read_pairs(given, "--input"))
     defaults = _defaults(plan) if plan and inputs else {}
     for name, text in inputs.items():
+        if isinstance(defaults.get(name), bool):
+            inputs[name] = _boolean(name, text)
+            continue
         with contextlib.suppress(ValueError, RecursionError):
             value = json.loads(text)
             default = defaults.get(name)
@@ -92,8 +95,18 @@ def read_inputs(given: Many, plan: dict[str, Any] | str | None = None) -> dict[s
     return inputs
 
 
+def _boolean(name: str, text: str) -> bool:
+    """Left as text, "False" would be true."""
+    from pydantic import TypeAdapter, ValidationError
+
+    try:
+        return TypeAdapter(bool).validate_python(text)
+    except ValidationError:
+        raise UsageError(f"The input {name} is true or false: give one of those.") from None
+
+
 def _defaults(given: dict[str, Any] | str) -> dict[str, Any]:
-    """An input that is declared as `name: str` counts as having text for a default."""
+    """An input that is declared as `name: type` counts as having a default of that type."""
     from planloom.plan.header import read_header
     from planloom.plan.python import compiler
 
@@ -102,8 +115,13 @@ def _defaults(given: dict[str, Any] | str) -> dict[str, Any]:
         read_header(plan.steps),
         {(s.code or "").replace(" ", "") for s in plan.steps},
     )
-    texts = {name: "" for name in header.required if f"{name}:str" in statements}
-    return plan.inputs | header.defaults | texts
+    typed = {
+        name: kind()
+        for name in header.required
+        for kind in (str, int, float, bool)
+        if f"{name}:{kind.__name__}" in statements
+    }
+    return plan.inputs | header.defaults | typed
 
 
 def read_plan(name: str) -> dict[str, Any] | str:

@@ -65,6 +65,7 @@ class Generalisation:
         own, places, unclear = self._with_inputs(self._whole)
         self._require_uses(places)
         doubt = self._run.lost_check or unclear or next(self._run.doubts(), None)
+        doubt = doubt or self._derived_number(own)
         if not doubt and in_python and as_source(own, {}) is None:
             doubt = "it has JSON steps, and a Python file was asked for"
         elif not doubt and (doubt := await self._objection(own)):
@@ -82,6 +83,17 @@ class Generalisation:
             return await self._rewritten(doubt)
         except NotGeneralError as error:
             return await self._opening(doubt, str(error), in_python)
+
+    def _derived_number(self, plan: Plan) -> str | None:
+        """A planner that is told "15% off" may write 0.85, which would not follow the input."""
+        numeric = [name for name, value in self._new.items() if as_number(value) is not None]
+        if not numeric or self._run.is_given:
+            return None
+        numbers = (each for each in literals(plan.steps) if not isinstance(each, str))
+        for number in numbers:
+            if number not in (0, 1) and not mentions(self._goal, number):
+                return f"{number} may have been worked out from the input {numeric[0]}"
+        return None
 
     async def _rewritten(self, doubt: str) -> SavedPlan:
         agent = self._agent

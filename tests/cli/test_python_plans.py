@@ -125,3 +125,18 @@ def test_the_planner_calls_a_plan_of_the_folder_and_its_writes_are_asked_about(m
     assert "Greet someone." in prompt_of(model.requests[0])
     planloom("resume", "last", "yes")
     assert Path("hi.txt").read_text() == "team"
+
+
+@pytest.mark.parametrize(
+    ("declared", "given", "doubled"),
+    [("x = False", "False", "0"), ("x: bool", "yes", "2"), ("x: float", "19.90", "39.8")],
+)
+def test_an_input_takes_the_type_that_the_plan_gives_it(declared, given, doubled):
+    plan = python_file(f"{declared}\nanswer(str(x * 2))")
+    assert planloom("run", "--plan", plan, "--input", f"x={given}").stdout.strip() == doubled
+
+
+def test_a_boolean_input_refuses_other_words():
+    plan = python_file("live = False\nanswer(str(live))")
+    said = planloom("run", "--plan", plan, "--input", "live=later", status=2).stderr
+    assert "true or false" in said

@@ -58,7 +58,7 @@ def test_a_change_between_two_writes_of_a_turn_survives(files, put, root):
         files.write_file(path="a", content="1")
         path = put("a", "1 by hand")
         files.edit_file(path="a", old="1", new="2")
-    assert "during the turn" in undo(root, "t").left["a"]
+    assert "mid-turn" in undo(root, "t").left["a"]
     assert path.read_text() == "1 by hand"
 
 

@@ -112,7 +112,10 @@ def _delimited(rows: Rows, delimiter: str) -> str:
 
     text, keys = io.StringIO(), keys_of(rows)
     if keys:
-        writer = csv.writer(text, delimiter=delimiter)
+        # With one column, only quotes show that a semicolon or a tab is no delimiter.
+        lone = len(keys) == 1 and any(re.search(r"[;\t|,]", str(r.get(keys[0]))) for r in rows)
+        quoting: Any = csv.QUOTE_ALL if lone else csv.QUOTE_MINIMAL
+        writer = csv.writer(text, delimiter=delimiter, quoting=quoting)
         writer.writerow(map(cell, keys))
         writer.writerows([cell(row.get(key)) for key in keys] for row in rows)
     return text.getvalue()

@@ -82,7 +82,7 @@ def _restore(db: sqlite3.Connection, turn: str, path: str, target: Target, resul
             replace_file(target, original)
     db.execute("delete from files where turn = ? and path = ?", [turn, path])
     if interrupted:
-        result.left[path] = "Something else changed it during the turn, and it went back to that."
+        result.left[path] = "Something else changed it mid-turn: only later edits are undone."
     else:
         (result.removed if created else result.restored).append(path)
 

@@ -18,7 +18,7 @@ from planloom.tools.files.text import decode
 from planloom.tools.files.workspace import MAX_FILE, refuse_keys
 
 _NOT_A_TABLE = re.compile(r'\s*(<[!?a-zA-Z][^>\n]*>\s*<|<[!?]|\{\s*"|\[\s*[\[{]|%PDF-)')
-_ESCAPED = re.compile(r"'(?='*[-=+@])")  # how write_table and other exporters keep text as text
+_ESCAPED = re.compile(r"'(?=\s*'*[-=+@])")  # how write_table and others keep text as text
 
 
 def read_columns(
