@@ -1,4 +1,6 @@
+import csv
 import datetime
+import io
 import re
 import zipfile
 from decimal import Decimal
@@ -32,12 +34,8 @@ def test_values_keep_their_meaning(files, path):
 def test_text_never_becomes_a_formula(files, root):
     rows = [{"=head": text} for text in TEXTS]
     files.write_table(path="a.csv", rows=rows)
-    assert (root / "a.csv").read_text("utf-8").split()[:4] == [
-        "\ufeff'=head",
-        "'=1+1",
-        "'@SUM(A1)",
-        "'-2+3",
-    ]
+    cells = [cell for (cell,) in csv.reader(io.StringIO((root / "a.csv").read_text("utf-8-sig")))]
+    assert cells[:4] == ["'=head", "'=1+1", "'@SUM(A1)", "'-2+3"]
     files.write_table(path="a.xlsx", rows=rows)
     assert b"<f" not in zipfile.ZipFile(root / "a.xlsx").read("xl/worksheets/sheet1.xml")
 
