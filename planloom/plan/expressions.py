@@ -45,12 +45,12 @@ def parse(source: str) -> Expression:
         with warnings.catch_warnings(action="ignore"):  # such as '\d' outside a raw string
             tree = _Spelling().visit(ast.parse(textwrap.dedent(source).strip()))
         last = _end_in_expression(tree)
+        alone = len(tree.body) == 1
+        if alone and _is_path(last):
+            return Expression(source, frozenset(_path_names(last)), last, None, "")
         names = _free_names(tree)
         for line, why in unsupported(tree):
             raise ValueError(f"line {line}: {why}")
-        alone = len(tree.body) == 1
-        if alone and _is_path(last):
-            return Expression(source, names, last, None, "")
         filters = _filtered_list(last) if alone else None
         code = ast.unparse(bridge(_KeysAsAttributes().visit(tree)))
         return Expression(source, names, None, filters, code)
@@ -88,6 +88,14 @@ def _is_path(node: ast.expr) -> bool:
     if isinstance(node, ast.Constant):
         return isinstance(node.value, str | int | float | None)
     return isinstance(node, ast.Name)
+
+
+def _path_names(node: ast.expr) -> list[str]:
+    if isinstance(node, ast.Subscript):
+        return _path_names(node.value) + _path_names(node.slice)
+    if isinstance(node, ast.Attribute):
+        return _path_names(node.value)
+    return [node.id] if isinstance(node, ast.Name) else []
 
 
 def _filtered_list(node: ast.expr) -> str | None:
@@ -157,6 +165,9 @@ class _Spelling(ast.NodeTransformer):
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         return ast.Constant(_CONSTANTS[node.id]) if node.id in _CONSTANTS else node
+
+    def visit_Constant(self, node: ast.Constant) -> ast.expr:
+        return node  # the inherited method is slow
 
     def visit_Set(self, node: ast.Set) -> Any:
         match node:

@@ -69,9 +69,9 @@ class Body(Part):
 
     tool: str | None = None
     """The tool to call."""
-    args: dict[str, Any] = Field(default={})
+    args: dict[str, Any] = Field(default_factory=dict)
     """Its arguments, with {{expression}} holes."""
-    literal: dict[str, Any] = Field(default={})
+    literal: dict[str, Any] = Field(default_factory=dict)
     """Arguments taken exactly as written."""
     python: str | None = None
     """Sandboxed code over earlier results. Its last expression is the value."""
@@ -89,9 +89,9 @@ class Body(Part):
     def _plain_meaning(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        ignored = {*PROGRESS} | ({"id", "title"} if cls is Body else set())
+        ignored = PROGRESS | {"id", "title"} if cls is Body else PROGRESS
         if isinstance(data.get("items"), str | list):
-            ignored.remove("items")  # a mistaken for_each, which must not vanish
+            ignored -= {"items"}  # a mistaken for_each, which must not vanish
         named = {_ALIASES.get(key, key): value for key, value in data.items()}
         return {k: value for k, value in named.items() if value is not None and k not in ignored}
 
@@ -118,7 +118,7 @@ class Body(Part):
     def expressions(self) -> Iterator[Expression]:
         if self.python:
             yield parse(self.python)
-        yield from holes([self.args, self.think, self.agent])
+        yield from holes(self.args or self.think or self.agent)
 
 
 class Step(Body):
@@ -132,7 +132,7 @@ class Step(Body):
     """Run the items one after another."""
     when: Condition = None
     """An expression. If it is false the step is skipped."""
-    after: Texts = Field(default=[])
+    after: Texts = Field(default_factory=list)
     """More ids to wait for."""
     independent: bool = False
     """Do not wait for earlier steps that it does not refer to."""
@@ -152,7 +152,7 @@ class Step(Body):
     """What to do instead once this has failed for good."""
     line: int | None = None
     """For code: where it begins in its plan."""
-    variables: Texts = Field(default=[])
+    variables: Texts = Field(default_factory=list)
     """For code: those that hold its result. The compiler lists them."""
 
     @model_validator(mode="after")

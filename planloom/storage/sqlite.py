@@ -72,8 +72,29 @@ def alone(path: Path, purpose: str = "lock") -> Iterator[None]:
         release(lock)
 
 
-def writing(path: Path) -> contextlib.AbstractContextManager[None]:
-    return alone(path, "lock-write") if _WAL_RACE else contextlib.nullcontext()
+class WriteLock:
+    """Lets one process at a time commit. Its file stays until `close`, since commits are many."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock: BaseFileLock | None = None
+
+    def __enter__(self) -> None:
+        if _WAL_RACE:
+            with errors(self._path):
+                self._lock = self._lock or FileLock(f"{self._path.resolve()}-lock-write")
+                self._lock.acquire(_BUSY_SECONDS, poll_interval=0.002)
+
+    def __exit__(self, *_: object) -> None:
+        if self._lock:
+            self._lock.release()
+
+    def close(self) -> None:
+        lock, self._lock = self._lock, None
+        if lock:
+            with contextlib.suppress(OSError):  # if another holds it, that one removes it
+                lock.acquire(blocking=False)
+                release(lock)
 
 
 def release(lock: BaseFileLock) -> None:
@@ -93,7 +114,8 @@ class Handle:
         self.path = path
         self.lock = threading.RLock()
         self._open: list[sqlite3.Connection] = []
-        self.close = functools.partial(_close, self._open)
+        self.writing = WriteLock(path)
+        self.close = functools.partial(_close, self._open, self.writing)
         weakref.finalize(self, self.close)
         with _handles_lock:
             _handles.add(self)
@@ -106,9 +128,10 @@ class Handle:
             return self._open[0]
 
 
-def _close(connections: list[sqlite3.Connection]) -> None:
+def _close(connections: list[sqlite3.Connection], writing: WriteLock) -> None:
     while connections:
         connections.pop().close()
+    writing.close()
 
 
 _handles: weakref.WeakSet[Handle] = weakref.WeakSet()
@@ -155,7 +178,7 @@ class FileSaver(SqliteSaver):
     def cursor(self, transaction: bool = True) -> Generator[sqlite3.Cursor, None, None]:
         with (
             self._handle.lock,
-            writing(self._handle.path) if transaction else contextlib.nullcontext(),
+            self._handle.writing if transaction else contextlib.nullcontext(),
             super().cursor(transaction) as cursor,
         ):
             yield cursor

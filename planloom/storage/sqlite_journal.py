@@ -18,7 +18,7 @@ from planloom.storage.database import (
     Row,
     check_format,
 )
-from planloom.storage.sqlite import Handle, alone, errors, release, writing
+from planloom.storage.sqlite import Handle, alone, errors, release
 
 _ONE_STATEMENT = 100
 _SELECT = "SELECT key, value FROM planloom_journal WHERE thread_id = ? AND scope = ?"
@@ -55,7 +55,7 @@ class SqliteBackend(Backend):
             db.isolation_level = None
             if self._format is None:
                 self._format = self._set_up(db)
-            with writing(self.path) if write else contextlib.nullcontext():
+            with self._handle.writing if write else contextlib.nullcontext():
                 if write and self._format < FORMAT:  # so that an older release does not misread it
                     db.execute(MARK_FORMAT)
                     self._format = FORMAT

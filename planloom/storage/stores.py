@@ -16,7 +16,7 @@ class _SqliteStore(SqliteStore):
     path: Path
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
-        with sqlite.writing(self.path):
+        with contextlib.closing(sqlite.WriteLock(self.path)) as lock, lock:
             return super().batch(ops)
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
