@@ -180,6 +180,8 @@ _HELP = {
 
 
 class Courier(World):
+    errors_are_refusals = True  # a bare code would otherwise leave the booking in doubt
+
     def get_customer(self, name: str) -> Json:
         """A customer's details. Returns {phone, city}."""
         phone, city = one(_CUSTOMERS, name, "customer")

@@ -12,12 +12,15 @@ _READS = ("get_", "list_", "find_", "read_")
 
 
 class World:
+    errors_are_refusals = False
+
     def __init__(self) -> None:
         self.state: dict[str, str] = {}
 
     def tools(self) -> list[BaseTool]:
         methods = inspect.getmembers(self, inspect.ismethod)
-        return [_tool(m) for name, m in methods if name[0] != "_" and name != "tools"]
+        public = [method for name, method in methods if name[0] != "_" and name != "tools"]
+        return [_tool(method, self.errors_are_refusals) for method in public]
 
     def _add(self, prefix: str, value: str) -> int:
         """Numbered, so that an effect made twice shows."""
@@ -26,12 +29,13 @@ class World:
         return number
 
 
-def _tool(method: Callable[..., Any]) -> BaseTool:
+def _tool(method: Callable[..., Any], errors_are_refusals: bool) -> BaseTool:
     @functools.wraps(method)
     async def run(**args: Any) -> Any:
         return method(**args)
 
     hints = {"readOnlyHint": method.__name__.startswith(_READS)}
+    hints["errors_are_refusals"] = errors_are_refusals
     return StructuredTool.from_function(coroutine=run, metadata=hints, handle_tool_error=True)
 
 
