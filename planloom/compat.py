@@ -14,6 +14,7 @@ from langchain_core.language_models._compat_bridge import message_to_events
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.tools import BaseTool
 from langchain_core.tracers._streaming import _V2StreamingCallbackHandler
 from langchain_core.tracers.event_stream import _AstreamEventsCallbackHandler
 from langgraph._internal import _constants as keys
@@ -112,6 +113,17 @@ def trace_policy_of(middleware: Any) -> Any:
     from langchain.agents.middleware._trace_policy import _node_trace_policy
 
     return _node_trace_policy(middleware.trace_policy)
+
+
+def searchable_tools(search: Any, request: Any) -> list[BaseTool]:
+    """The catalogue that a `ToolSearchMiddleware` has for this request."""
+    supplied = search._supplied(request.state, request.runtime)
+    return list(search._catalog(request.tools, supplied).values())
+
+
+async def asearchable_tools(search: Any, request: Any) -> list[BaseTool]:
+    supplied = await search._asupplied(request.state, request.runtime)
+    return list(search._catalog(request.tools, supplied).values())
 
 
 def detached(config: RunnableConfig) -> RunnableConfig:

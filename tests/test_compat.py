@@ -17,6 +17,9 @@ BETA = ("langgraph.channels.delta", "langgraph.channels.DeltaChannel")
 
 REACHED_THROUGH_OBJECTS = [
     "langchain.agents.middleware.types.OmitFromSchema",
+    "langchain.agents.middleware.ToolSearchMiddleware._catalog",
+    "langchain.agents.middleware.ToolSearchMiddleware._supplied",
+    "langchain.agents.middleware.ToolSearchMiddleware._asupplied",
     "langgraph.pregel.Pregel._resolve_checkpointer",
     "langgraph.checkpoint.base.BaseCheckpointSaver.aget_delta_channel_history",
     "langgraph.checkpoint.postgres.aio.AsyncPostgresSaver._cursor",

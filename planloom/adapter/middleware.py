@@ -41,6 +41,14 @@ def is_kind(middleware: Any, name: str) -> bool:
     return any(base.__name__ == name for base in type(middleware).__mro__)
 
 
+def _loads(middleware: Any, how: str) -> bool:
+    return is_kind(middleware, "ToolSearchMiddleware") and middleware.loading == how
+
+
+def searches_at_provider(middleware: Any) -> bool:
+    return is_kind(middleware, "ProviderToolSearchMiddleware") or _loads(middleware, "native")
+
+
 class Middleware:
     def __init__(self, given: Iterable[Any] = ()) -> None:
         self.all = list(given)
@@ -63,6 +71,7 @@ class Middleware:
         self.is_active = any(self._by_hook.values())
         self.model_limits = [m for m in self.all if is_kind(m, "ModelCallLimitMiddleware")]
         self.pii = [each for each in self.all if is_kind(each, "PIIMiddleware")]
+        self.dispatches = any(_loads(each, "dispatch") for each in self.all)
 
     def having(self, name: Hook | Wrapper) -> list[Any]:
         """Those with this hook, in the order in which it runs."""
@@ -72,6 +81,15 @@ class Middleware:
     def call_reviewers(self) -> list[Any]:
         """Those whose `after_model` is shown each tool call. It is no model call to count."""
         return [each for each in self.having("after_model") if each not in self.model_limits]
+
+    def model_wrappers(self, plans: bool) -> list[Any]:
+        """Only the planner has tools to search, and a judge may be of another provider."""
+        searches = ("ToolSearchMiddleware", "ProviderToolSearchMiddleware")
+        return [
+            each
+            for each in self.having("wrap_model_call")
+            if plans or not any(is_kind(each, kind) for kind in searches)
+        ]
 
     def tool_wrappers(self, tool: str) -> list[Any]:
         """deepagents' would put a notice in the place of a large result, which code can read."""
@@ -127,12 +145,6 @@ class Middleware:
 def _require_supported(middleware: Any) -> None:
     if not is_kind(middleware, "AgentMiddleware"):
         raise UsageError(f"{middleware!r} is no middleware: pass an AgentMiddleware instance.")
-    loading = middleware.loading if is_kind(middleware, "ToolSearchMiddleware") else None
-    if loading in ("native", "dispatch") or is_kind(middleware, "ProviderToolSearchMiddleware"):
-        raise UsageError(
-            f"{middleware.name} is set to need native tool calling, which plans replace: use "
-            'ToolSearchMiddleware(loading="bind"), or pass all the tools.'
-        )
     for hook in ("before_agent", "before_model", "after_agent"):
         if declares_jump(middleware, hook, "tools"):
             raise UsageError(

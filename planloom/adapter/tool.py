@@ -1,6 +1,7 @@
 """A user's tool as the runtime sees it: its hints, its schema and one way to call it."""
 
 import contextlib
+import copy
 import keyword
 import re
 import unicodedata
@@ -8,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from datetime import date, time
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
@@ -24,7 +25,10 @@ from planloom.hints import Ask, ToolLike, as_tool
 from planloom.plan.values import compact, fingerprint, jsonable, preview
 from planloom.redaction import redact
 
-__all__ = ["Tool", "ToolResult", "adapt", "idempotency_key"]
+__all__ = ["Listed", "Tool", "ToolResult", "adapt", "idempotency_key"]
+
+Listed = Literal["signature", "name", "hidden"]
+"""How much the planner's prompt says of a tool."""
 
 _MCP_ADAPTERS = ("langchain.mcp", "langchain_mcp_adapters", "planloom.tools.mcp")
 _KEY: ContextVar[str] = ContextVar("planloom_idempotency_key")
@@ -67,6 +71,7 @@ class Tool:
         self.return_direct = tool.return_direct
         self.review = review
         """Its entry in `interrupt_on`."""
+        self.listed: Listed = "signature"
 
         self.signature = Signature(tool)
         self.has_artifact = tool.response_format == "content_and_artifact"
@@ -116,6 +121,11 @@ class Tool:
         result = f" -> {self.result_type}" if self.result_type else ""
         description = " ".join(self.original.description.split())
         return f"{self.python_name}({parameters}){result}{' [writes]' * self.writes}: {description}"
+
+    def listed_as(self, listed: Listed) -> "Tool":
+        twin = copy.copy(self)
+        twin.listed = listed
+        return twin
 
     def bind(self, positional: Sequence[Any], keywords: dict[str, Any]) -> dict[str, Any]:
         """The arguments of a Python call, by name. Raises TypeError where Python would."""

@@ -10,6 +10,7 @@ from langchain_core.tools import BaseTool
 
 from planloom.adapter.middleware import Handler, call_wrapper, is_kind
 from planloom.adapter.tool import Tool
+from planloom.calls.tool_search import Deferred, ToolSearch
 from planloom.errors import UsageError
 from planloom.llm.client import Role
 from planloom.run.prompt_parts import instructions
@@ -30,10 +31,12 @@ async def through_wrappers(
     from langchain.agents.middleware import ModelRequest, ModelResponse
 
     changes: list[Change] = []
+    search = ToolSearch(run, tools)
 
     async def innermost(request: Any) -> Any:
+        request = search.without_providers_search(request)
         _require_supported(request)
-        return ModelResponse([await ask(request)])
+        return ModelResponse([await ask(search.with_deferred(request))])
 
     async def layer(middleware: Any, inner: Handler, request: Any) -> Any:
         changes.clear()  # those of a try that a wrapper has thrown away
@@ -41,6 +44,7 @@ async def through_wrappers(
             # It chooses by the last user message, which in a later round holds only results.
             inner = partial(_with_messages, inner, request.messages)
             request = request.override(messages=[HumanMessage(run.turn["goal"])])
+        request = await search.entering(middleware, request)
         is_sync = run.services.is_sync
         result = await call_wrapper(middleware, "wrap_model_call", is_sync, inner, request)
         changes.extend(changes_in(getattr(result, "command", None)))
@@ -48,13 +52,14 @@ async def through_wrappers(
         return ModelResponse([result]) if isinstance(result, AIMessage) else result
 
     handler: Handler = innermost
-    for each in reversed(run.agent.middleware.having("wrap_model_call")):
+    for each in reversed(run.agent.middleware.model_wrappers(role == "planner")):
         handler = partial(layer, each, handler)
     request = ModelRequest(
         model=await run.agent.models.get(role),
         messages=list(messages),
         system_message=SystemMessage(instructions(run)) if instructions(run) else None,
-        tools=[tool.original for tool in tools if tool.name != LOOKUP],
+        # Without those that middleware added to an earlier request, which it may now withhold.
+        tools=[t.original for t in tools if t.name != LOOKUP and t.name in run.agent.tools],
         state=dict(run.services.shared.state),  # type: ignore[arg-type]
         runtime=run.user_runtime,
     )
@@ -82,7 +87,12 @@ def _require_supported(request: Any) -> None:
 
 def offered_tools(run: Run, request: Any, own: list[Tool]) -> list[Tool]:
     """The tools that the wrappers have left in the request, or added to it."""
-    tools = [run.services.tool_for(each) for each in request.tools]
+    tools = [
+        run.services.tool_for(each.tool).listed_as(each.listed)
+        if isinstance(each, Deferred)
+        else run.services.tool_for(each)
+        for each in request.tools
+    ]
     usable = [
         tool
         for tool in tools

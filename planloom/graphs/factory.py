@@ -8,7 +8,7 @@ from langchain_core.messages import SystemMessage
 from langgraph.store.base import BaseStore
 
 from planloom import settings as settings_
-from planloom.adapter.middleware import Middleware
+from planloom.adapter.middleware import Middleware, searches_at_provider
 from planloom.adapter.tool import Tool, adapt
 from planloom.errors import UsageError
 from planloom.graphs.compiled import PlanGraph
@@ -125,6 +125,7 @@ def _adapted(
     given = list(map(as_tool, tools))
     names = [tool.name for tool in given]
     adapted = adapt(given, {**middleware.interrupt_on(names), **interrupt_on})
-    if len(adapted) > catalogue.FEW and LOOKUP not in adapted:
+    defers = any(map(searches_at_provider, middleware.all))
+    if (defers or len(adapted) > catalogue.FEW) and LOOKUP not in adapted:
         adapted[LOOKUP] = Tool(catalogue.lookup_tool(adapted))
     return adapted

@@ -11,6 +11,7 @@ from langgraph.prebuilt import ToolRuntime
 
 from planloom.adapter.tool import Tool
 from planloom.hints import read_only
+from planloom.llm.prompting import sections
 from planloom.llm.tokens import estimate
 from planloom.state import LOOKUP
 
@@ -45,8 +46,8 @@ def best_for(text: str, tools: Iterable[Tool]) -> list[Tool]:
 def lookup_tool(tools: Mapping[str, Tool]) -> BaseTool:
     def describe_tools(*names_or_words: str, runtime: ToolRuntime[Any, Any]) -> str:
         """The signatures of the tools with these names, or of those that best match these words."""
-        offered = {each.name for each in runtime.tools} - {LOOKUP}
-        known = {tool.python_name: tool for tool in tools.values() if tool.name in offered}
+        offered = (tools.get(each.name) or Tool(each) for each in runtime.tools)
+        known = {tool.python_name: tool for tool in offered if tool.name != LOOKUP}
         found = [
             tool
             for each in names_or_words
@@ -58,16 +59,26 @@ def lookup_tool(tools: Mapping[str, Tool]) -> BaseTool:
 
 
 def is_too_long(tools: list[Tool], limit: int) -> bool:
-    size = sum(estimate(tool.listing) for tool in tools)
+    size = sum(estimate(tool.listing) for tool in tools if tool.listed == "signature")
     return any(tool.name == LOOKUP for tool in tools) and size > min(limit // 2, _MOST_LISTED)
 
 
 def listing(tools: list[Tool], limit: int) -> str:
     """The tools for the planner's system prompt, within its `limit` of tokens."""
-    others = [tool for tool in tools if tool.name != LOOKUP]
-    if not is_too_long(tools, limit):
-        return "Tools:\n" + ("\n".join(tool.listing for tool in others) or "none")
+    others = [tool for tool in tools if tool.name != LOOKUP and tool.listed != "hidden"]
+    if is_too_long(tools, limit):
+        return _names(others)
+    can_look_up = any(tool.name == LOOKUP for tool in tools)
+    named = [tool for tool in others if tool.listed == "name" and can_look_up]
+    whole = "\n".join(tool.listing for tool in others if tool.listed != "name" or not can_look_up)
+    return sections(
+        f"Tools:\n{whole or 'none'}" if whole or not named else None,
+        _names(named) if named else None,
+    )
+
+
+def _names(tools: list[Tool]) -> str:
     return (
         f'Tools, by name only. Before you call one, see its signature: print({LOOKUP}("name", '
-        '"or words to search for")).\n' + " ".join(tool.python_name for tool in others)
+        '"or words to search for")).\n' + " ".join(tool.python_name for tool in tools)
     )

@@ -18,6 +18,7 @@ from planloom.plan.python.syntax import called_name, parse_code
 from planloom.plan.replies import has_steps, json_reply, looks_like_calls, plan_block, texts_of
 from planloom.plan.schema import Plan
 from planloom.plan.values import as_text
+from planloom.planning.dispatch import with_direct_calls
 from planloom.run.run import Run
 
 _NOT_A_PLAN = (
@@ -90,7 +91,7 @@ def _from_json(run: Run, text: str, data: dict[str, Any]) -> Proposal:
 
 
 def _from_python(run: Run, text: str, source: str) -> Proposal:
-    plan = compile_plan(source)
+    plan = compile_plan(with_direct_calls(run, source))
     if not plan.steps:
         raise PlanError("its plan block is empty: give a plan, or answer in plain text")
     said = list(_literal_notes(run, plan))

@@ -8,7 +8,6 @@ from langchain.agents import AgentState
 from langchain.agents.middleware import (
     AgentMiddleware,
     ExtendedModelResponse,
-    ToolSearchMiddleware,
     TracePolicy,
     after_agent,
     after_model,
@@ -291,7 +290,6 @@ class Clashing(AgentState):
         ([AgentMiddleware], "pass an AgentMiddleware instance"),
         ([sign_after, sign_after], "remove one"),
         ([jumps_to_tools], "give a plan"),
-        ([ToolSearchMiddleware(loading="native")], "pass all the tools"),
         ([middleware(state_schema=Clashing)], "rename it"),
     ],
 )
