@@ -8,7 +8,7 @@ import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
-from typing import Any, Final, get_args
+from typing import Any, Final, cast, get_args
 
 from langchain_core.language_models._compat_bridge import message_to_events
 from langchain_core.messages import BaseMessage
@@ -18,7 +18,7 @@ from langchain_core.tools import BaseTool
 from langchain_core.tracers._streaming import _V2StreamingCallbackHandler
 from langchain_core.tracers.event_stream import _AstreamEventsCallbackHandler
 from langgraph._internal import _constants as keys
-from langgraph._internal._config import ensure_config
+from langgraph._internal._config import DEFAULT_RECURSION_LIMIT, ensure_config
 from langgraph._internal._scratchpad import PregelScratchpad
 from langgraph.channels.delta import DeltaChannel
 from langgraph.graph import add_messages
@@ -62,6 +62,11 @@ def has_checkpointer(config: RunnableConfig) -> bool:
 def is_nested(config: RunnableConfig) -> bool:
     """Whether the config is that of a node of another graph."""
     return keys.CONFIG_KEY_READ in config["configurable"]
+
+
+def recursion_limit_of(node: RunnableConfig) -> int:
+    """A node's config leaves LangGraph's default out, and LangChain would fill in 25."""
+    return node.get("recursion_limit", DEFAULT_RECURSION_LIMIT)
 
 
 def parent_runtime(config: RunnableConfig) -> Any:
@@ -124,6 +129,13 @@ def searchable_tools(search: Any, request: Any) -> list[BaseTool]:
 async def asearchable_tools(search: Any, request: Any) -> list[BaseTool]:
     supplied = await search._asupplied(request.state, request.runtime)
     return list(search._catalog(request.tools, supplied).values())
+
+
+def decision_type(allowed: Sequence[str], tool: BaseTool) -> Any:
+    """The type of the replies that `HumanInTheLoopMiddleware` takes for one call of this tool."""
+    from langchain.agents.middleware.human_in_the_loop import _decision_schema
+
+    return _decision_schema(cast(Any, allowed), tool.name, tool)
 
 
 def detached(config: RunnableConfig) -> RunnableConfig:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from planloom.adapter.tool import Tool
 
 _SPAN_CHARACTERS = 4000
+_MARKS = ("lc_source", "lc_data")
 _MISSING: Any = object()
 
 
@@ -36,6 +37,10 @@ class ToolResult:
     is_error: bool = False
     """The tool returned an error status, and `value` is its text."""
     commands: list[Command[Any]] = field(default_factory=list)
+    marks: dict[str, Any] = field(default_factory=dict)
+    """The `lc_source` and `lc_data` of the message that it came in."""
+    notice: str = ""
+    """What middleware put ahead of the value, to say that a person edited the call."""
 
 
 async def invoke(
@@ -196,6 +201,8 @@ def unwrapped(value: Any, tool: "Tool", call_id: str) -> ToolResult:
         if own:
             result.artifact, result.is_error = own[-1].artifact, own[-1].status == "error"
             result.value = str(own[-1].text) if result.is_error else result.value
+            extra = own[-1].additional_kwargs
+            result.marks = {key: plain(extra[key]) for key in _MARKS if key in extra}
     if isinstance(result.artifact, dict) and result.artifact.keys() == {"structured_content"}:
         if not result.is_error:
             result.value, result.artifact = result.artifact["structured_content"], None

@@ -17,7 +17,7 @@ from langchain_core.runnables.config import (
 from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolCallTransformer
 
-from planloom.compat import trace_policy_of
+from planloom.compat import decision_type, trace_policy_of
 from planloom.concurrency import in_thread
 from planloom.errors import UsageError
 from planloom.hints import as_tool, declare, read_only
@@ -68,6 +68,8 @@ class Middleware:
             name: [m for m in active if _overrides(m, name) or _overrides(m, f"a{name}")]
             for name in (*Hook.__args__, *Wrapper.__args__)  # type: ignore[attr-defined]
         }
+        self.reviewers = [each for each in active if is_kind(each, "HumanInTheLoopMiddleware")]
+        """Those that ask a person by themselves."""
         self.is_active = any(self._by_hook.values())
         self.model_limits = [m for m in self.all if is_kind(m, "ModelCallLimitMiddleware")]
         self.pii = [each for each in self.all if is_kind(each, "PIIMiddleware")]
@@ -124,6 +126,20 @@ class Middleware:
             for name, config in each.interrupt_on.items()
             if name in tools
         }
+
+    def edit_notice(self, tool: str) -> str | None:
+        """What the middleware that became `interrupt_on` would say of an edited call."""
+        return next((m.edit_notice for m in self._approvals if tool in m.interrupt_on), None)
+
+    def reply_type(self, question: object, tool: BaseTool) -> Any:
+        """What a reply must be, if `HumanInTheLoopMiddleware` asked this about a single call."""
+        if not (isinstance(question, dict) and question.get("type") == "tool_approval"):
+            return None
+        if (name := question.get("name")) != tool.name:  # an agent inside the tool is asking
+            return None
+        asking = [m for m in self.reviewers if m.interrupt_mode == "per_call"]
+        rules = [m.interrupt_on[name] for m in asking if name in m.interrupt_on]
+        return decision_type(rules[0]["allowed_decisions"], tool) if len(rules) == 1 else None
 
     @property
     def guards_models(self) -> bool:

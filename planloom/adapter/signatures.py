@@ -80,7 +80,15 @@ class Signature:
                     hidden[name] = ToolRuntime
                 elif name != "runtime" and (hint is Any or "Callback" in str(hint)):
                     hidden[name] = name
+        # LangChain injects by this name alone. One with a type of its own is the planner's.
+        if self._has_untyped_runtime:
+            hidden["runtime"] = ToolRuntime
         return hidden
+
+    @property
+    def _has_untyped_runtime(self) -> bool:
+        untyped = "runtime" in self.parameters and self.types.get("runtime", Any) is Any
+        return untyped and self._inferred and self.direct
 
     def _parameter(self, kind: Any) -> str | None:
         found = (name for name, each in self.parameters.items() if each.kind is kind)
@@ -97,7 +105,7 @@ class Signature:
     @cached_property
     def _rebuilt(self) -> bool:
         """Whether the schema has to be made here, since LangChain's would be missing or wrong."""
-        odd = any(
+        odd = self._has_untyped_runtime or any(
             each.kind not in (_P.POSITIONAL_OR_KEYWORD, _P.KEYWORD_ONLY)
             or name in _LOST_NAMES
             or name.startswith("_")

@@ -32,6 +32,13 @@ def request_for_calls(questions: list[Question]) -> Any:
     return request_for(questions[0].kind, [{k: getattr(q, k) for k in shown} for q in questions])
 
 
+def response_schema(run: Run, question: Question) -> Any:
+    """With a type, LangGraph refuses a reply that does not fit, and the question stays open."""
+    tool = run.scope.tools.get(question.name)
+    known = run.agent.middleware.reply_type(question.value, tool.original) if tool else None
+    return known or question.response_schema
+
+
 def read_decisions(run: Run, questions: list[Question], value: Any) -> UserReply:
     """Raises UnclearError if the reply does not answer these questions."""
     kind = questions[0].kind

@@ -14,10 +14,14 @@ def _question_id(call: Call, interrupt: str) -> str:
 
 def raise_unanswered(run: Run, call: Call) -> None:
     """Return if the tool has no question left that waits."""
-    pending = run.journal.interrupts(call.key).pending
+    asked = run.journal.interrupts(call.key)
     questions = [
-        replace(call.question(id, "interrupt", preview(value, 2000), ["respond"]), value=value)
-        for interrupt, value in pending.items()
+        replace(
+            call.question(id, "interrupt", preview(value, 2000), ["respond"]),
+            value=value,
+            response_schema=asked.schemas.get(interrupt),
+        )
+        for interrupt, value in asked.pending.items()
         if (id := _question_id(call, interrupt)) not in run.decisions
     ]
     if questions:
@@ -31,6 +35,12 @@ def with_answers(run: Run, call: Call) -> Interrupts:
     if asked.nested:
         return Interrupts(asked.answers, asked.nested_answers | new)
     return Interrupts([*asked.answers, *new.values()], asked.nested_answers)
+
+
+def asked_again(asked: Interrupts) -> Interrupts:
+    """The same questions under new ids, since the old ones have their answers."""
+    pending = {f"{id}+": value for id, value in asked.pending.items()}
+    return replace(asked, pending=pending, schemas={f"{id}+": s for id, s in asked.schemas.items()})
 
 
 async def ask_about_interrupts(run: Run, call: Call, interrupts: Interrupts) -> None:

@@ -9,8 +9,7 @@ from typing import Any
 from langchain_core.messages import convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
-from langgraph.errors import GraphBubbleUp, GraphInterrupt
-from pydantic import ValidationError
+from langgraph.errors import GraphBubbleUp, GraphInterrupt, is_invalid_resume
 
 from planloom import remarks
 from planloom.adapter.deadline import on_progress
@@ -19,12 +18,12 @@ from planloom.adapter.rerun import is_rerun
 from planloom.adapter.returned_errors import ReturnedError, failure_sign, returned_error
 from planloom.adapter.tool import ToolResult
 from planloom.adapter.tool_errors import classify, describe
-from planloom.approvals.interrupts import with_answers
+from planloom.approvals.interrupts import asked_again, with_answers
 from planloom.calls.model import call_until_valid, exchange
 from planloom.calls.model_wrappers import tools_offered
 from planloom.calls.tool_middleware import MiddlewareError, WordedError, WrappedCall
 from planloom.calls.transcript import state_for
-from planloom.compat import ToolScope
+from planloom.compat import ToolScope, recursion_limit_of
 from planloom.errors import ModelError
 from planloom.failures import FailureCode, StepError
 from planloom.llm.prompting import data, prompt
@@ -64,6 +63,7 @@ async def try_once(run: Run, call: Call, idempotency_key: str, restarts: int = 0
     written: list[Change] = []
     config = scope.config(run.quiet_config, partial(_state_with, run, written), written.extend)
     config["metadata"] = {**config.get("metadata", {}), "planloom_step": call.site.label}
+    config["recursion_limit"] = recursion_limit_of(run.root.config)
     seconds = tool.timeout or run.settings.tool_timeout
     timer, token = _Timer(seconds), is_rerun.set(bool(asked.answers))
     with remarks.collecting() as remarked:
@@ -84,17 +84,21 @@ async def try_once(run: Run, call: Call, idempotency_key: str, restarts: int = 0
     error = RuntimeError("the tool was cancelled") if task.cancelled() else task.exception()
     if isinstance(error, GraphInterrupt) and error.args[0]:
         pending = {each.id: plain(each.value) for each in error.args[0]}
-        asked = replace(asked, pending=pending, nested=not scope.interrupted_itself())
+        schemas = {each.id: each.response_schema for each in error.args[0] if each.response_schema}
+        nested = not scope.interrupted_itself()
+        asked = replace(asked, pending=pending, nested=nested, schemas=plain(schemas))
         return TryResult(CallRecord(), interrupts=asked)
+    if (
+        error
+        and _is_unfit_reply(error, asked)
+        and (before := run.journal.interrupts(call.key)).pending
+    ):
+        return TryResult(CallRecord(), interrupts=asked_again(before))
     if isinstance(error, WordedError):
-        return TryResult(_failed("error", safe_text(str(error))), in_doubt=error.in_doubt)
+        record = replace(_failed("error", safe_text(str(error))), marks=error.marks)
+        return TryResult(record, in_doubt=error.in_doubt)
     if isinstance(error, MiddlewareError):
-        before = run.journal.interrupts(call.key)
-        if before.pending and isinstance(error.cause, ValidationError) and not error.may_have_run:
-            # The answer does not fit the question's schema, so it is asked anew.
-            pending = {f"{id}+": value for id, value in before.pending.items()}
-            return TryResult(CallRecord(), interrupts=replace(before, pending=pending))
-        said = getattr(error.cause, "answer", None) or "middleware stopped the call"
+        said = error.said or getattr(error.cause, "answer", None) or "middleware stopped the call"
         record = _failed("check" if error.may_have_run else "refused", said)
         return TryResult(record, ends_run=error.cause)
     if isinstance(error, GraphBubbleUp):
@@ -109,8 +113,16 @@ async def try_once(run: Run, call: Call, idempotency_key: str, restarts: int = 0
             retry_after=failure.retry_after,
         )
     tried = await _returned(run, call, task.result(), written)
-    tried.record.remarks = remarked
+    tried.record.remarks = [*remarked, *filter(None, [tried.record.notice])]
     return tried
+
+
+def _is_unfit_reply(error: BaseException, asked: Interrupts) -> bool:
+    """Whether `interrupt()` refused the person's reply for its `response_schema`."""
+    if isinstance(error, MiddlewareError):
+        return is_invalid_resume(error.cause) and not error.may_have_run
+    # A graph inside the tool knows its question only by the old id.
+    return is_invalid_resume(error) and not asked.nested_answers
 
 
 def _redacted(run: Run, error: str) -> str:
@@ -193,6 +205,7 @@ async def _returned(run: Run, call: Call, result: ToolResult, written: list[Chan
         return TryResult(_failed(unusable, f"its result cannot be kept: {describe(error)}", True))
     is_json = isinstance(value, str) and not tool.document and parse_json_text(value) is not value
     record = CallRecord(value=value, json_text=is_json, artifact=artifact)
+    record.marks, record.notice = result.marks, result.notice
     sign = returned_error(value) if result.is_error else failure_sign(result.value, tool)
     effect = await _effect(run, call, sign) if sign else "made"
     if not sign or effect == "made":

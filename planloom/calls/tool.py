@@ -13,6 +13,7 @@ import asyncio
 import random
 from typing import Any
 
+from planloom.approvals import notices
 from planloom.approvals.interrupts import ask_about_interrupts, raise_unanswered
 from planloom.approvals.policy import (
     confirm_matching_doubt,
@@ -75,7 +76,7 @@ def _keeps_failing(run: Run, call: Call) -> bool:
 
 async def _make(run: Run, call: Call, decision: Decision | None) -> None:
     if decision and decision.type == "respond":
-        record = CallRecord(value=decision.result, by_user=True)
+        record = CallRecord(value=decision.result, by_user=True, marks=notices.marks_of("respond"))
         record.call_id = _idempotency_key(run, call, None)
         await _record(run, call, record, confirm_matching_doubt(run, call))
         return
@@ -90,13 +91,16 @@ async def _make(run: Run, call: Call, decision: Decision | None) -> None:
             await require_approval(run, call, decision)
         except StepError as error:
             if error.code == "rejected":
-                transcript.announce_unrecorded(
-                    run, call.site, call.tool.name, call.args, str(error)
-                )
+                _announce_rejection(run, call, decision or run.rejections[call.fingerprint])
             raise
     if call.site.behind_waiting:
         raise StepError("blocked", "an earlier item has not gone through")
     await _with_retries(run, call, write)
+
+
+def _announce_rejection(run: Run, call: Call, decision: Decision) -> None:
+    text, marks = notices.rejection_text(call, decision.message), notices.marks_of("reject")
+    transcript.announce_unrecorded(run, call.site, call.tool.name, call.args, text, marks=marks)
 
 
 def _write_for(run: Run, call: Call) -> Write:
@@ -159,7 +163,7 @@ async def _with_retries(run: Run, call: Call, write: Write | None) -> None:
                 run.budget.require("tool_calls")
                 run.budget.spend("tool_calls", 1)
                 start = run.meter.clock()
-                shown = transcript.announce(run, call, key, shorten_args(call.args))
+                shown = transcript.announce(run, call, key, notices.shown_args(run, call))
             tried = await _begin_and_try(run, call, write, key, start)
             tries, tries_while_healthy = tries + 1, tries_while_healthy + (not pacer.slowed)
             was_in_doubt |= tried.in_doubt
@@ -260,4 +264,5 @@ async def _record(run: Run, call: Call, record: CallRecord, write: Write | None 
     record.fingerprint, record.subgoals = call.fingerprint, run.budget.subgoals
     if write:
         record.write = write.key
+    notices.note_edit(run, call, record)
     await run.record(call.key, record)

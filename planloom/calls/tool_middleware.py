@@ -8,7 +8,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from langchain_core.tools import ToolException
-from langgraph.errors import GraphBubbleUp
+from langgraph.errors import GraphBubbleUp, is_invalid_resume
 from langgraph.prebuilt import ToolRuntime
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
@@ -35,16 +35,19 @@ _STAND_INS = ("LLMToolEmulator", "HumanInTheLoopMiddleware")
 class MiddlewareError(Exception):
     """Middleware raised or stopped the run, which must end once the call has been recorded."""
 
-    def __init__(self, cause: Exception, may_have_run: bool) -> None:
-        self.cause, self.may_have_run = cause, may_have_run
+    def __init__(self, cause: Exception, may_have_run: bool, said: str | None = None) -> None:
+        """`said` is the result that the middleware gave the call."""
+        self.cause, self.may_have_run, self.said = cause, may_have_run, said
 
 
 class WordedError(ToolException):
     """Middleware's last word on a call, which no retry of ours would change."""
 
-    def __init__(self, text: str, in_doubt: bool = False) -> None:
+    def __init__(
+        self, text: str, in_doubt: bool = False, marks: dict[str, Any] | None = None
+    ) -> None:
         super().__init__(text)
-        self.in_doubt = in_doubt
+        self.in_doubt, self.marks = in_doubt, marks or {}
 
 
 class WrappedCall:
@@ -74,6 +77,8 @@ class WrappedCall:
             if not isinstance(reply, ToolMessage):
                 state = self._runtime.state = state_for(self._run, self._call, self._id)
                 reply = await handler(ToolCallRequest(reply, tool.original, state, self._runtime))
+        except MiddlewareError:
+            raise
         except GraphBubbleUp:
             if self._error and self._may_have_run and not tool.safe:
                 raise self._error from None
@@ -89,6 +94,8 @@ class WrappedCall:
             if self._error and self._may_have_run and tool.writes:
                 raise self._error from None  # the doubt about the write comes first
             raise MiddlewareError(error, self._may_have_run) from error
+        if self._error and self._reply_was_unfit:
+            raise self._error  # whatever middleware made of it, the question is put again
         return self._as_result(reply)
 
     async def _through(self, middleware: Any, inner: Handler, request: Any) -> Any:
@@ -101,6 +108,11 @@ class WrappedCall:
         if self._error:
             return not classify(self._error, self._call.tool).not_applied
         return self._result is not None
+
+    @property
+    def _reply_was_unfit(self) -> bool:
+        """The tool's `interrupt()` refused the person's reply, which no retry would change."""
+        return self._error is not None and is_invalid_resume(self._error)
 
     async def _reviewed_once(self, asked: ToolCall) -> ToolCall | ToolMessage:
         """A retry or a resume is the same call, which a limit must not count again."""
@@ -123,11 +135,14 @@ class WrappedCall:
         reply, jump = review.reply, review.jump
         words = [each.text for each in (reply, *review.added) if each and each.type != "tool"]
         said = next(filter(None, reversed(words)), None)
+        results = (each for each in review.added if isinstance(each, ToolMessage))
+        result = next((each for each in results if each.tool_call_id == self._id), None)
         if jump and jump.to == "end":
-            raise MiddlewareStop(jump.by, said)
-        for each in review.added:
-            if isinstance(each, ToolMessage) and each.tool_call_id == self._id:
-                return each
+            raise MiddlewareError(
+                MiddlewareStop(jump.by, said), False, result.text if result else None
+            )
+        if result:
+            return result
         calls = reply.tool_calls if reply and not (jump and jump.to == "model") else []
         if len(calls) == 1 and calls[0]["name"] == asked["name"]:
             return calls[0]
@@ -143,7 +158,7 @@ class WrappedCall:
                 "which is safe to repeat: give both the same hints."
             )
         async with self._one_at_a_time:
-            if tool.safe or not self._may_have_run:
+            if (tool.safe or not self._may_have_run) and not self._reply_was_unfit:
                 await self._try(chosen, request.tool_call["args"])
         if not self._error:
             return self._as_message()
@@ -186,14 +201,26 @@ class WrappedCall:
                 raise WordedError(as_text(result.value), tool.writes and self._may_have_run)
         elif not own:
             if result.is_error:
-                raise WordedError(as_text(result.value))
+                raise WordedError(as_text(result.value), marks=result.marks)
             # A guard's refusal often has no error status, so the critic reads the reply.
             by = [self._innermost] if self._innermost else self._run.agent.middleware.call_reviewers
             stands_in = any(is_kind(each, kind) for each in by for kind in _STAND_INS)
             result.is_error = tool.writes and not stands_in
+        if own:
+            result = self._without_edit_notice(result)
         if own and result.value in (self._content, own.value if isinstance(own.value, str) else ()):
             result = replace(result, value=own.value)  # untouched, so it keeps its type
         return replace(result, commands=result.commands or (own.commands if own else []))
+
+    def _without_edit_notice(self, result: ToolResult) -> ToolResult:
+        """The notice is for a model to read, and the plan's code needs the tool's own value."""
+        notices = tuple(filter(None, (m.edit_notice for m in self._run.agent.middleware.reviewers)))
+        text, own = result.value, self._content
+        if not (isinstance(text, str) and isinstance(own, str)):
+            return result
+        if text == own or not (text.startswith(notices) and text.endswith(own)):
+            return result
+        return replace(result, value=own, notice=text.removesuffix(own).strip())
 
 
 def _require_offered(run: Run, call: Call) -> None:

@@ -43,12 +43,14 @@ def _tool_message(record: CallRecord) -> ToolMessage:
     text = preview(record.value, _PREVIEW)
     if record.failure:
         text = "The call failed." if record.internal else record.error
+    as_blocks = not (record.failure or record.notice) and _is_short_content(record.value)
     return ToolMessage(
-        text,
+        record.value if as_blocks else sections(record.notice, text),
         tool_call_id=record.call_id,
         name=record.tool,
         artifact=deserialize(record.artifact) if record.artifact else None,
         status="error" if record.failure else "success",
+        additional_kwargs=dict(record.marks),
         id=f"{CALL_MESSAGE}{record.call_id}-result",
     )
 
@@ -60,8 +62,23 @@ def state_for(run: Run, call: Call, call_id: str) -> dict[str, Any]:
     return {**state, "messages": [*state.get("messages", ()), request]}
 
 
+def _is_short_content(value: object) -> bool:
+    """Whether a result is a message's text blocks, which a chat page would show as raw JSON."""
+    if not isinstance(value, list) or len(value) > _PREVIEW:
+        return False
+    blocks = [each for each in value if not isinstance(each, str)]
+    is_text = all(isinstance(b, dict) and b.get("type") == "text" and "text" in b for b in blocks)
+    return bool(blocks) and is_text and len(str(value)) <= _PREVIEW
+
+
 def announce_unrecorded(
-    run: Run, site: CallSite, tool: str, args: dict[str, Any], text: str, call_id: str = ""
+    run: Run,
+    site: CallSite,
+    tool: str,
+    args: dict[str, Any],
+    text: str,
+    call_id: str = "",
+    marks: dict[str, Any] | None = None,
 ) -> None:
     """Show a call that has no record, since it was refused or ended the run.
 
@@ -70,7 +87,7 @@ def announce_unrecorded(
     key, record = site.position.call_key(""), CallRecord(tool=tool, args=shorten_args(args))
     record.call_id = call_id or fingerprint(run.turn["id"], site.origin, tool, record.args)
     record.error, record.failure, record.subgoals = text, "refused", run.budget.subgoals
-    record.start, record.tries = run.meter.clock(), 1
+    record.start, record.tries, record.marks = run.meter.clock(), 1, marks or {}
     unrecorded = run.services.unrecorded_calls
     if not call_id and (len(unrecorded) >= SHOWN_CALLS or record.call_id in unrecorded):
         return
@@ -148,7 +165,8 @@ def new_messages(run: Run, steps: list[StepState]) -> Iterator[AnyMessage]:
         if not record.call_id or shown[group] > SHOWN_CALLS:
             rest[*group, bool(record.failure)] += 1
         else:
-            yield from _unless_known(run, known, _tool_message(record), record.args)
+            args = record.args if record.planned_args is None else record.planned_args
+            yield from _unless_known(run, known, _tool_message(record), args)
     for write in run.ledger:
         if write.tries and not (write.safe or write.carried) and (result := _doubt(run, write)):
             yield from _unless_known(run, known, result, write.args)

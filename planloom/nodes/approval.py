@@ -34,11 +34,13 @@ async def approval(run: Run) -> Update:
     return await _calls(run, decisions.next_questions(waiting))
 
 
-async def _pause(request: Any, take: Callable[[Any], Awaitable[Update]]) -> Update:
+async def _pause(
+    request: Any, take: Callable[[Any], Awaitable[Update]], schema: Any = None
+) -> Update:
     """Ask until `take` finds the reply clear."""
     while True:
         try:
-            return await take(interrupt(request))
+            return await take(interrupt(request, response_schema=schema))
         except (UnclearError, PlanError) as error:
             request = request | {"error": f"Nothing was approved. The reply was unclear: {error}."}
 
@@ -124,4 +126,5 @@ async def _calls(run: Run, questions: list[Question]) -> Update:
         rejection = "; ".join(dict.fromkeys(filter(None, [run.turn["rejection"], *said])))
         return run.goto("executor", decisions=[key], rejection=rejection or None, waiting=None)
 
-    return await _pause(decisions.request_for_calls(questions), take)
+    schema = decisions.response_schema(run, questions[0])
+    return await _pause(decisions.request_for_calls(questions), take, schema)

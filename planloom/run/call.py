@@ -43,11 +43,12 @@ class Call:
     """Of the tool and its arguments."""
     planned: str
     """The same, before a person edited them."""
+    planned_args: dict[str, Any]
 
     @classmethod
     def of(cls, site: CallSite, tool: Tool, args: dict[str, Any]) -> "Call":
         planned = tool.fingerprint(args)
-        return cls(site, tool, args, planned, planned)
+        return cls(site, tool, args, planned, planned, args)
 
     def edited(self, args: dict[str, Any]) -> "Call":
         return dataclasses.replace(self, args=args, fingerprint=self.tool.fingerprint(args))

@@ -147,6 +147,12 @@ class CallRecord(Record):
     """Set if the call is shown in the thread's messages."""
     artifact: list[Any] | None = None
     """Serialized. It goes to the caller, and never to a model."""
+    marks: dict[str, Any] = field(default_factory=dict)
+    """The `lc_source` and `lc_data` of its message, which say who gave it in the tool's place."""
+    notice: str = ""
+    """That a person edited the call. It opens the result's message, and is not in the value."""
+    planned_args: dict[str, Any] | None = None
+    """With a notice: the arguments before the edit."""
     remarks: list[str] = field(default_factory=list)
     """What the tool left out, or found a close call."""
     subgoals: list[str] = field(default_factory=list)
@@ -290,6 +296,7 @@ class Question(Record):
     edited: bool = False
     value: Any = None
     """What a tool passed to `interrupt()`."""
+    response_schema: dict[str, Any] | None = None
 
 
 @dataclass
@@ -344,6 +351,8 @@ class Interrupts(Record):
     """The value of each that waits, by its id."""
     nested: bool = False
     """Those that wait come from a graph inside the tool."""
+    schemas: dict[str, Any] = field(default_factory=dict)
+    """The `response_schema` of each that waits and has one."""
 
 
 @dataclass

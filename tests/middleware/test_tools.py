@@ -12,6 +12,7 @@ from langchain_core.caches import InMemoryCache
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import ToolException
+from langgraph.graph import StateGraph
 from langgraph.types import Command, interrupt
 
 from planloom import create_plan_agent, read_only
@@ -224,3 +225,47 @@ def test_calls_are_in_the_tools_stream_unless_their_results_are_redacted(hidden)
 def test_the_event_stream_has_the_calls():
     run = agent(Shop().tools)[0].stream_events({"plan": 'mail("a")'}, version="v3")
     assert [call.tool_name for call in run.tool_calls] == ["mail"]
+
+
+def test_a_call_that_a_limit_ends_has_the_result_that_the_limit_gave_it():
+    limit = ToolCallLimitMiddleware(run_limit=1, exit_behavior="end")
+    state = agent(Shop().tools, middleware=[limit])[0].invoke({"plan": 'mail("a")\nmail("b")'})
+    assert "Do not" in results(state)[1].text and "run limit" in answer(state)
+
+
+def test_a_parameter_named_runtime_is_injected_unless_it_has_a_type_of_its_own():
+    @tool
+    def whoami(greeting: str, runtime) -> str:
+        """Greet the user."""
+        return f"{greeting} {runtime.context['user']}"
+
+    def hours(runtime: int) -> int:
+        """A film's length in hours."""
+        return runtime // 60
+
+    plan = """answer(f"{whoami('Hi')} {hours(120)}")"""
+    state = agent([whoami, hours])[0].invoke({"plan": plan}, context={"user": "Li"})
+    assert answer(state) == "Hi Li 2"
+
+
+def test_a_result_of_text_blocks_stays_so_in_its_message():
+    blocks = [{"type": "text", "text": "One."}, {"type": "text", "text": "Two."}]
+    state = agent([tool("notes", description="Notes.")(lambda: blocks)])[0].invoke(
+        {"plan": "notes()"}
+    )
+    assert results(state)[0].content == blocks
+
+
+@with_and_without_middleware
+def test_a_graph_inside_a_tool_has_the_runs_recursion_limit(hooks):
+    loop = StateGraph(int).add_node("up", lambda n: n + 1).set_entry_point("up")
+    inner = loop.add_conditional_edges("up", lambda n: "up" if n < 40 else "__end__").compile()
+
+    @read_only
+    def count(runtime: ToolRuntime) -> list:
+        """Count."""
+        return [inner.invoke(0), inner.invoke(0, runtime.config)]
+
+    graph, _ = agent([count], middleware=hooks)
+    assert answer(graph.invoke({"plan": "answer(str(count()))"})) == "[40, 40]"
+    assert status(graph.invoke({"plan": "count()"}, {"recursion_limit": 30})) == "failed"

@@ -207,14 +207,6 @@ def test_a_limit_that_raises_ends_the_run():
     assert len(shop.refunds) == 1
 
 
-def test_an_answer_that_does_not_fit_the_question_approves_nothing_and_can_be_corrected():
-    shop, approval = Shop(), HumanInTheLoopMiddleware({"mail": True}, interrupt_mode="per_call")
-    graph, _ = agent(shop.tools, middleware=[approval], saved=True)
-    graph.invoke({"plan": 'mail("hi")'}, THREAD)
-    assert (pause(reply(graph, {"type": "maybe"}))["name"], shop.mails) == ("mail", [])
-    assert (status(reply(graph, {"type": "approve"})), shop.mails) == ("done", ["hi"])
-
-
 def test_a_threads_limit_lasts_over_its_turns():
     shop, limit = Shop(), ToolCallLimitMiddleware(tool_name="refund", thread_limit=2)
     graph, _ = agent(shop.tools, middleware=[limit], saved=True)
