@@ -29,6 +29,8 @@ FROM_USER = ("feedback", "message")
 FINISHED = ("done", "skipped")
 LOOKUP = "describe_tools"
 """The tool with which the planner looks up others, if there are many."""
+ANSWER_MESSAGE = "-answer"
+"""How the id of an answer that was sent whole ends."""
 CALL_MESSAGE = "planloom-call-"
 """How the id of a message begins that shows one of a plan's calls, or its result."""
 _SHORT_PLAN = 8

@@ -23,7 +23,7 @@ from planloom.approvals.interrupts import with_answers
 from planloom.calls.model import call_until_valid, exchange
 from planloom.calls.model_wrappers import tools_offered
 from planloom.calls.tool_middleware import MiddlewareError, WordedError, WrappedCall
-from planloom.calls.transcript import state_for
+from planloom.calls.transcript import shown_id, state_for
 from planloom.compat import ToolScope
 from planloom.errors import ModelError
 from planloom.failures import FailureCode, StepError
@@ -141,17 +141,18 @@ async def _invoke(
 ) -> ToolResult:
     on_progress.set(timer.restart)
     remarks.current_turn.set(run.journal.turn)
-    runtime = tool_runtime(run, key, config)
+    call_id = shown_id(run, key)
+    runtime = tool_runtime(run, call_id, config)
     if call.tool.name == LOOKUP:
         offered = tools_offered(run, call.site.origin[-1].plan)
         runtime.tools = [run.scope.tools[n].original for n in offered or run.scope.tools]
     elif call.tool.signature.hidden:
         runtime.state = state_for(run, call, key)
     if not run.agent.middleware.is_active or call.tool.name == LOOKUP:
-        return await call.tool.call(call.args, key, key, config, runtime)
+        return await call.tool.call(call.args, call_id, key, config, runtime)
     var_child_runnable_config.set(config)  # for middleware that calls `interrupt()`
     return await WrappedCall(
-        run, call, runtime, lambda tool, args: tool.call(args, key, key, config, runtime)
+        run, call, runtime, lambda tool, args: tool.call(args, call_id, key, config, runtime)
     ).result()
 
 

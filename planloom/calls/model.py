@@ -8,8 +8,9 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from langchain_core.runnables.config import patch_config
 
 from planloom.calls.model_middleware import WrappedRequest
+from planloom.calls.structured import StructuredReply, may_answer
 from planloom.failures import BadReplyError
-from planloom.llm.client import Listener, Role
+from planloom.llm.client import Listener, Role, is_scripted
 from planloom.llm.prompting import Instructions, prompt, sections
 from planloom.llm.tokens import clip, estimate, size_of
 from planloom.plan.replies import read_json
@@ -51,19 +52,34 @@ async def call_model(
     if run.agent.middleware.is_active:
         wrapped = WrappedRequest(run, role, name, system, config, listener, bool(step))
         reply = await wrapped.reply(rest, hooks_ran=run.services.take_prepared_call(run.scope.key))
-        tools = wrapped.tools
+        tools, scripted = wrapped.tools, wrapped.scripted
     else:
         first = SystemMessage(system.content, id=system.id)
         reply = await run.agent.models.request(role, [first, *rest], config, run.settings, listener)
+        scripted = is_scripted(await run.agent.models.get(role))
+    answer_call, form = None, run.response_format
+    if form and may_answer(role, system):
+        structured = StructuredReply(run, role, form, reply["message"])
+        # Middleware has been given the error, and may have dealt with it.
+        if not (reply["problem"] or run.agent.middleware.is_active):
+            structured.raise_unhandled()
+        reply = structured.applied_to(reply)
+        answer_call = next(
+            ({"name": c["name"], "id": c["id"]} for c in structured.answer_calls), None
+        )
     content = reply["message"].content
+    ids = (call["id"] for call in reply["message"].tool_calls)
     record = ReplyRecord(
         role,
         reply["text"],
         reply["problem"],
-        [dict(call) for call in reply["tool_calls"]],
+        [{**call, "id": id} for call, id in zip(reply["tool_calls"], ids, strict=False)],
         reply["usage"],
         estimate=size_of(messages) + estimate(reply["text"]),
         tools=tools,
+        format_changed=form is not run.scope.response_format,
+        answer_call=answer_call,
+        scripted=scripted,
         blocks=plain(content) if isinstance(content, list) and role in _ANSWERING else None,
         step=step,
         subgoals=run.budget.subgoals,

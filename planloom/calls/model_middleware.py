@@ -9,15 +9,23 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
+from pydantic_core import to_json
 
 from planloom.calls.hooks import MiddlewareStop, reviewed_reply, run_before
-from planloom.calls.model_wrappers import offered_tools, through_wrappers
+from planloom.calls.model_wrappers import (
+    adopt_format,
+    offered_tools,
+    rerun_wrappers,
+    through_wrappers,
+)
 from planloom.calls.pii import without_pii
+from planloom.calls.structured import StructuredReply, may_answer
 from planloom.errors import ModelError, UsageError
 from planloom.failures import StopError
-from planloom.llm.client import Listener, PromptTooLongError, Role
-from planloom.llm.prompting import Instructions, without_example
+from planloom.llm.client import Listener, PromptTooLongError, Role, is_scripted
+from planloom.llm.prompting import Instructions, sections, without_example
 from planloom.llm.replies import Reply
+from planloom.llm.structured import instruction
 from planloom.plan.replies import is_plan
 from planloom.run.run import Run
 from planloom.run.shared_state import deserialize, serialize
@@ -41,7 +49,11 @@ class WrappedRequest:
     in_step: bool
     tools: list[str] | None = None
     """Those that the middleware left the planner, if it changed them."""
+    scripted: bool = False
+    """A fake model gave the latest reply."""
     _last: Reply | None = None
+    _value: object = None
+    """The `structured_response` that the wrappers were given with it."""
     _failure: ModelError | PromptTooLongError | None = None
     """Of the latest try."""
 
@@ -68,6 +80,19 @@ class WrappedRequest:
                 )
                 raise services.stop from None
 
+    @property
+    def _takes_format(self) -> bool:
+        """A sub-goal's format is set by the plan that uses its result."""
+        return may_answer(self.role, self.system) and not self.run.scope.parent
+
+    @property
+    def _format_changed(self) -> bool:
+        return self._takes_format and self.run.response_format is not self.run.agent.response_format
+
+    def _structured(self, message: AIMessage) -> StructuredReply | None:
+        form = self.run.response_format if may_answer(self.role, self.system) else None
+        return StructuredReply(self.run, self.role, form, message) if form else None
+
     async def _until_accepted(self, messages: list[BaseMessage]) -> Reply:
         run = self.run
         for number in range(_MOST_JUMPS):
@@ -75,14 +100,17 @@ class WrappedRequest:
                 await run_before(run, "before_model")
             key = f"{self.name}/{number}"
             if held := run.journal.hook_note(key):
-                message, self._last, self.tools = deserialize(held)
+                message, self._last, self.tools, self.scripted, format_changed = deserialize(held)
+                if format_changed:
+                    await rerun_wrappers(run, for_format=True)
             else:
                 message = await self._wrapped(messages)
             try:
                 outcome = await self._reviewed(message)
             except GraphInterrupt:
                 # The person's decision is about this reply, so the model is not asked again.
-                run.journal.stage_hook(key, serialize([message, self._last, self.tools]))
+                note = [message, self._last, self.tools, self.scripted, self._format_changed]
+                run.journal.stage_hook(key, serialize(note))
                 await run.journal.flush()
                 raise
             if isinstance(outcome, AIMessage):
@@ -95,6 +123,11 @@ class WrappedRequest:
         run = self.run
         if not run.agent.middleware.having("after_model"):
             return message
+        if (structured := self._structured(message)) and structured.answer_calls:
+            text = message.model_copy(update={"content": structured.text, "tool_calls": []})
+            outcome = await self._reviewed(text)
+            unchanged = isinstance(outcome, AIMessage) and outcome.text == structured.text
+            return message if unchanged else outcome
         # A plan or a verdict is no text to edit. Hooks see each of a plan's calls as it is made.
         is_text = not (message.tool_calls or self.role in _JUDGES)
         shown = message if is_text else message.model_copy(update={"content": "", "tool_calls": []})
@@ -116,16 +149,19 @@ class WrappedRequest:
 
     async def _wrapped(self, messages: list[BaseMessage]) -> AIMessage:
         run = self.run
+        form = run.agent.response_format if self._takes_format else None
         try:
             response, changes = await through_wrappers(
-                run, self.role, messages, self.system.tools, self._ask
+                run, self.role, messages, self.system.tools, form, self._ask
             )
         except Exception as error:
             if isinstance(self._failure, ModelError) and error is self._failure.original:
                 raise self._failure from None
             raise
-        if response.structured_response is not None:
-            changes.insert(0, ("structured_response", response.structured_response))
+        value = response.structured_response
+        is_wrappers_own = value is not None and value is not self._value
+        if is_wrappers_own:
+            changes.insert(0, ("structured_response", value))
         run.services.shared.commit(changes)
         message = next((m for m in reversed(response.result) if isinstance(m, AIMessage)), None)
         if message is None:
@@ -135,16 +171,24 @@ class WrappedRequest:
         if self._failure and not message.tool_calls:
             # Words in place of a reply, such as an apology, are neither a result nor a success.
             raise MiddlewareStop("a model's failure", message.text)
+        structured = self._structured(message) if self._takes_format else None
+        if is_wrappers_own and structured and not structured.tool_calls:
+            text = to_json(value, by_alias=True, fallback=str).decode()
+            message = message.model_copy(update={"content": text, "tool_calls": []})
         if self._last and self.role in _JUDGES:
             message = self._last["message"]
         return message.model_copy(update={"id": str(uuid.uuid4())})
 
-    async def _ask(self, request: Any) -> AIMessage:
+    async def _ask(self, request: Any) -> tuple[AIMessage, object]:
         run, system = self.run, self.system
         tools = offered_tools(run, request, system.tools) if system.plans else []
         self.tools = None if tools == system.tools else [tool.name for tool in tools]
         own = request.system_message.text if request.system_message else ""
-        first = SystemMessage(system.render(tools, own), id=system.id)
+        if self._takes_format:
+            adopt_format(run, request)
+        first = SystemMessage(
+            sections(system.render(tools, own), self._format_note()), id=system.id
+        )
         if self._last or self._failure:
             self.listener.restart()
         try:
@@ -162,10 +206,22 @@ class WrappedRequest:
             self._failure = failure
             raise getattr(failure, "original", None) or failure from None
         self._last, self._failure, message = reply, None, reply["message"]
+        self.scripted, self._value = is_scripted(request.model), None
         if system.plans and not message.tool_calls and is_plan(without_example(reply["text"])):
             call = {"name": PLAN_CALL, "args": {"text": reply["text"]}, "id": str(uuid.uuid4())}
-            return message.model_copy(update={"content": "", "tool_calls": [call]})
-        return message
+            return message.model_copy(update={"content": "", "tool_calls": [call]}), None
+        if not reply["problem"] and (structured := self._structured(message)):
+            structured.raise_unhandled()
+            self._value = structured.value() if self._takes_format else None
+        return message, self._value
+
+    def _format_note(self) -> str | None:
+        """The prompt was written before the wrappers chose the answer's format."""
+        if not self._format_changed:
+            return None
+        form = self.run.response_format
+        wanted = instruction(form.schema) if form else "Reply in words."
+        return f"For the final answer, in place of any other schema: {wanted}"
 
     def _as_reply(self, message: AIMessage) -> Reply:
         last, calls, text = self._last, message.tool_calls, message.text.strip()

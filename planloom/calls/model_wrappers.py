@@ -12,10 +12,12 @@ from planloom.adapter.middleware import Handler, call_wrapper, is_kind
 from planloom.adapter.tool import Tool
 from planloom.errors import UsageError
 from planloom.llm.client import Role
+from planloom.llm.structured import Format
 from planloom.run.prompt_parts import instructions
 from planloom.run.run import Run
 from planloom.run.shared_state import Change, changes_in
 from planloom.state import LOOKUP
+from planloom.storage.records import ReplyRecord
 from planloom.storage.turn_journal import reply_name
 
 
@@ -24,16 +26,21 @@ async def through_wrappers(
     role: Role,
     messages: list[Any],
     tools: list[Tool],
-    ask: Callable[[Any], Awaitable[AIMessage]],
+    form: Format | None,
+    ask: Callable[[Any], Awaitable[tuple[AIMessage, object]]],
 ) -> tuple[Any, list[Change]]:
-    """The `ModelResponse` of the outermost wrapper, and the wrappers' updates of the state."""
+    """The `ModelResponse` of the outermost wrapper, and the wrappers' updates of the state.
+
+    `ask` turns the innermost `ModelRequest` into a reply and its structured value.
+    """
     from langchain.agents.middleware import ModelRequest, ModelResponse
 
     changes: list[Change] = []
 
     async def innermost(request: Any) -> Any:
         _require_supported(request)
-        return ModelResponse([await ask(request)])
+        message, value = await ask(request)
+        return ModelResponse([message], value)
 
     async def layer(middleware: Any, inner: Handler, request: Any) -> Any:
         changes.clear()  # those of a try that a wrapper has thrown away
@@ -55,6 +62,7 @@ async def through_wrappers(
         messages=list(messages),
         system_message=SystemMessage(instructions(run)) if instructions(run) else None,
         tools=[tool.original for tool in tools if tool.name != LOOKUP],
+        response_format=form.strategy if form else None,
         state=dict(run.services.shared.state),  # type: ignore[arg-type]
         runtime=run.user_runtime,
     )
@@ -68,11 +76,6 @@ async def _with_messages(handler: Handler, messages: list[Any], request: Any) ->
 def _require_supported(request: Any) -> None:
     if not all(isinstance(each, BaseTool) for each in request.tools):
         raise UsageError("A provider's own tool cannot be part of a plan: pass a BaseTool.")
-    if request.response_format is not None:
-        raise UsageError(
-            "Middleware cannot set `response_format`, since most replies are plans: pass it to "
-            "create_plan_agent."
-        )
     if request.tool_choice not in (None, "auto"):
         raise UsageError(
             "Middleware cannot set `tool_choice`, since plans replace native tool calls: narrow "
@@ -91,24 +94,47 @@ def offered_tools(run: Run, request: Any, own: list[Tool]) -> list[Tool]:
     return [*usable, *(tool for tool in own if tool.name == LOOKUP)]
 
 
+def adopt_format(run: Run, request: Any) -> None:
+    """The `response_format` that the wrappers have left in the request becomes the answer's."""
+    asked, own = request.response_format, run.agent.response_format
+    if own and asked is own.strategy:
+        run.services.response_format = own
+    else:
+        run.services.response_format = None if asked is None else Format(asked)
+
+
+def planners_reply(run: Run, plan_id: str) -> ReplyRecord | None:
+    """The planner's latest try at this plan."""
+    tries = (run.journal.reply(reply_name(f"{plan_id}/plan", number)) for number in count())
+    return [None, *takewhile(bool, tries)][-1]
+
+
 def tools_offered(run: Run, plan_id: str) -> list[str] | None:
     """The tools that the planner had for this plan, if middleware changed them."""
-    tries = (run.journal.reply(reply_name(f"{plan_id}/plan", number)) for number in count())
-    return [None, *(reply.tools for reply in takewhile(bool, tries) if reply)][-1]
+    reply = planners_reply(run, plan_id)
+    return reply.tools if reply else None
 
 
-async def restore_tools(run: Run) -> None:
-    """A tool that a wrapper added cannot be stored, so a resumed run asks the wrappers again."""
+async def restore_overrides(run: Run) -> None:
+    """A wrapper's tool or format cannot be stored, so a resumed run asks the wrappers again."""
     services = run.services
-    if services.tools_restored or not run.agent.middleware.having("wrap_model_call"):
+    if services.overrides_restored or not run.agent.middleware.having("wrap_model_call"):
         return
-    services.tools_restored = True
+    services.overrides_restored = True
+    format_changed = any(reply.format_changed for reply in run.journal.replies())
     offered = {name for reply in run.journal.replies() for name in reply.tools or ()}
+    if format_changed or offered - services.tools.keys():
+        await rerun_wrappers(run, format_changed)
 
-    async def collect(request: Any) -> AIMessage:
+
+async def rerun_wrappers(run: Run, for_format: bool) -> None:
+    """With no model behind them, for the tools that they add and perhaps the format they set."""
+
+    async def collect(request: Any) -> tuple[AIMessage, None]:
         offered_tools(run, request, [])
-        return AIMessage("")
+        if for_format:
+            adopt_format(run, request)
+        return AIMessage(""), None
 
-    if offered - services.tools.keys():
-        goal, tools = HumanMessage(run.turn["goal"]), list(run.agent.tools.values())
-        await through_wrappers(run, "planner", [goal], tools, collect)
+    goal, tools = HumanMessage(run.turn["goal"]), list(run.agent.tools.values())
+    await through_wrappers(run, "planner", [goal], tools, run.agent.response_format, collect)

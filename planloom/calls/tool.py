@@ -183,9 +183,10 @@ async def _with_retries(run: Run, call: Call, write: Write | None) -> None:
 
 
 def _idempotency_key(run: Run, call: Call, write: Write | None) -> str:
-    if write:
-        return transcript.call_id_of(run, write.key, write.turn)
-    return transcript.call_id_of(run, call.key)
+    name, turn = (write.key, write.turn) if write else (call.key, "")
+    key = transcript.call_id_of(run, name, turn)
+    transcript.keep_native_id(run, call.site, call.tool.name, key)
+    return key
 
 
 async def _begin_and_try(

@@ -30,22 +30,47 @@ def call_id_of(run: Run, key: str, turn: str = "") -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{turn or run.journal.turn}{key}"))
 
 
+def shown_id(run: Run, key: str) -> str:
+    """The id that messages, middleware and the tool see for the call with this idempotency key."""
+    return run.journal.native_id(key) or key
+
+
+def is_free(run: Run, call_id: str) -> bool:
+    """Some providers reuse ids, and clients pair a call with its result by the id."""
+    calls = (c for m in run.root.state.get("messages", ()) for c in getattr(m, "tool_calls", ()))
+    return not (run.journal.has_native_id(call_id) or any(c["id"] == call_id for c in calls))
+
+
+def keep_native_id(run: Run, site: CallSite, tool: str, key: str) -> None:
+    """Show a call that the model made natively under the model's id, where that is safe."""
+    plan = run.journal.plan(site.origin[-1].plan)
+    native = plan and plan.call_ids.get(site.origin[-1].step)
+    if not native or run.journal.native_id(key):
+        return
+    called = run.scope.tools[tool]
+    if called.writes and called.safe:  # it is retried unasked, and may use its id as the key
+        return
+    was_shown = any(m.id == f"{CALL_MESSAGE}{key}" for m in run.root.state.get("messages", ()))
+    if not was_shown and is_free(run, native):
+        run.journal.stage_native_id(key, native)
+
+
 def _top_step(key: str, subgoals: list[str]) -> str:
     return Position.of(subgoals[0] if subgoals else key).step
 
 
 def _call_message(run: Run, call_id: str, tool: str, args: object) -> AIMessage:
-    call = {"name": tool, "args": jsonable(args), "id": call_id}
+    call = {"name": tool, "args": jsonable(args), "id": shown_id(run, call_id)}
     return AIMessage("", tool_calls=[call], id=f"{CALL_MESSAGE}{call_id}", name=run.agent.name)
 
 
-def _tool_message(record: CallRecord) -> ToolMessage:
+def _tool_message(run: Run, record: CallRecord) -> ToolMessage:
     text = preview(record.value, _PREVIEW)
     if record.failure:
         text = "The call failed." if record.internal else record.error
     return ToolMessage(
         text,
-        tool_call_id=record.call_id,
+        tool_call_id=shown_id(run, record.call_id),
         name=record.tool,
         artifact=deserialize(record.artifact) if record.artifact else None,
         status="error" if record.failure else "success",
@@ -76,6 +101,7 @@ def announce_unrecorded(
         return
     unrecorded[record.call_id] = key, record
     if not call_id:
+        keep_native_id(run, site, tool, record.call_id)
         _stream(run, _call_message(run, record.call_id, tool, record.args))
     announce_result(run, record)
 
@@ -93,7 +119,7 @@ def announce(run: Run, call: Call, call_id: str, args: object) -> bool:
 
 def announce_result(run: Run, record: CallRecord) -> None:
     if record.call_id and streams_messages(run.root.config):
-        _stream(run, _tool_message(record))
+        _stream(run, _tool_message(run, record))
 
 
 def _stream(run: Run, message: BaseMessage) -> None:
@@ -107,24 +133,25 @@ def _doubt(run: Run, write: Write) -> ToolMessage | None:
         cause = None if write.internal else write.error
         text = sections(cause, "It is not known whether the call took effect.")
         result = _tool_message(
-            CallRecord(tool=write.tool, call_id=call_id, failure="outage", error=text)
+            run, CallRecord(tool=write.tool, call_id=call_id, failure="outage", error=text)
         )
         result.additional_kwargs[_IN_DOUBT] = True
         return result
     record = run.journal.find_call(write.result) if write.status == "made" else None
     if record and record.by_user:
-        return _tool_message(CallRecord(tool=write.tool, call_id=call_id, value=record.value))
+        return _tool_message(run, CallRecord(tool=write.tool, call_id=call_id, value=record.value))
     return None
 
 
 def _unless_known(
-    run: Run, known: Mapping[str | None, BaseMessage], result: ToolMessage, args: object
+    run: Run, known: Mapping[str | None, BaseMessage], result: ToolMessage, key: str, args: object
 ) -> Iterator[AnyMessage]:
     if not (old := known.get(result.id)):
-        yield _call_message(run, result.tool_call_id, result.name or "", args)
+        yield _call_message(run, key, result.name or "", args)
         yield result
     elif _IN_DOUBT in old.additional_kwargs.keys() - result.additional_kwargs.keys():
-        yield result
+        # The call may be of an earlier turn, whose journal has the id that it was shown under.
+        yield result.model_copy(update={"tool_call_id": getattr(old, "tool_call_id", key)})
 
 
 def new_messages(run: Run, steps: list[StepState]) -> Iterator[AnyMessage]:
@@ -148,10 +175,14 @@ def new_messages(run: Run, steps: list[StepState]) -> Iterator[AnyMessage]:
         if not record.call_id or shown[group] > SHOWN_CALLS:
             rest[*group, bool(record.failure)] += 1
         else:
-            yield from _unless_known(run, known, _tool_message(record), record.args)
+            yield from _unless_known(
+                run, known, _tool_message(run, record), record.call_id, record.args
+            )
     for write in run.ledger:
         if write.tries and not (write.safe or write.carried) and (result := _doubt(run, write)):
-            yield from _unless_known(run, known, result, write.args)
+            yield from _unless_known(
+                run, known, result, call_id_of(run, write.key, write.turn), write.args
+            )
     for step, tool in dict.fromkeys(each[:2] for each in rest):
         worked, failed = rest[step, tool, False], rest[step, tool, True]
         call_id = f"more-{fingerprint(run.turn['id'], step, tool)}"

@@ -36,7 +36,7 @@ def record_output(run: Run, output: StatementOutput, name: str, values: list[Any
         getattr(output, name).extend(text for value in values for text in texts_of(value))
     elif len(values) != 1 or values[0] in (None, "") or opaque_in(values):
         raise TypeError("it takes one text")
-    elif name == "answer" and not run.scope.response_format:
+    elif name == "answer" and not run.response_format:
         output.answer = for_people(values[0], is_chinese(run.turn["goal"])).strip()
     else:
         setattr(output, "question" if name == "ask" else name, as_text(values[0]))

@@ -8,7 +8,7 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command
 
 from planloom.calls import streaming
-from planloom.calls.model_wrappers import restore_tools
+from planloom.calls.model_wrappers import restore_overrides
 from planloom.failures import StopError
 from planloom.graphs.nesting import BOOKMARK
 from planloom.graphs.requests import request_from_state, services_for_bare_graph
@@ -55,7 +55,7 @@ def graph_node(function: NodeFunction, edges: Collection[str], subgoal_graph: Su
         if bookmark := config["configurable"].get(BOOKMARK):
             await bookmark.keep(run.turn["id"])
         run.services.shared.enter(run.state, run.journal, run.node_run_id)
-        await restore_tools(run)
+        await restore_overrides(run)
         update = _along(edges, await _update_from(function, run))
         changes = run.services.shared.leave()
         await run.journal.flush()

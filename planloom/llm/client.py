@@ -7,7 +7,12 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, get_args
 
-from langchain_core.language_models import BaseChatModel
+from langchain_core.language_models import (
+    BaseChatModel,
+    FakeListChatModel,
+    FakeMessagesListChatModel,
+    GenericFakeChatModel,
+)
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
@@ -56,6 +61,10 @@ class Models:
 
     def has(self, role: Role) -> bool:
         return self._given[role] is not None
+
+    def is_shared_script(self, role: Role) -> bool:
+        """Whether the role has the planner's model, and that only plays back a list of replies."""
+        return self._given[role] is self._given["planner"] and is_scripted(self._given[role])
 
     async def get(self, role: Role) -> BaseChatModel:
         """A name is resolved on first use, so a run that needs no model needs no key."""
@@ -143,6 +152,11 @@ class Models:
             return contextlib.nullcontext()
         # By process, since a forked worker would wait for ever on its parent's requests.
         return self._limits.setdefault((os.getpid(), size), Limit(size))
+
+
+def is_scripted(model: object) -> bool:
+    fakes = GenericFakeChatModel, FakeListChatModel, FakeMessagesListChatModel
+    return isinstance(unwrapped(model), fakes)
 
 
 def too_small(role: Role) -> ModelError:

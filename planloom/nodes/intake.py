@@ -41,7 +41,10 @@ async def intake(services: Services, before: State, request: TurnRequest) -> Upd
     if services.agent.middleware.having("before_agent"):
         turn["next"] = "before_agent"
     update: Update = {**state, "turn": turn, "request": None, "usage": opened.meter.usage()}
-    return update | ({"structured_response": None} if services.agent.response_format else {})
+    may_set_format = services.agent.middleware.having("wrap_model_call")
+    is_stale = may_set_format and before.get("structured_response") is not None
+    is_structured = services.agent.response_format or is_stale
+    return update | ({"structured_response": None} if is_structured else {})
 
 
 def _with_given_plan(services: Services, state: State, plan: Plan, misfit: str) -> State:

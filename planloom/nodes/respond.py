@@ -1,5 +1,7 @@
 """Write the answer, and say truly how the run ended."""
 
+from langchain_core.messages import AnyMessage
+
 from planloom.calls.streaming import TextStream
 from planloom.failures import StepError
 from planloom.llm.prompting import sections
@@ -7,13 +9,19 @@ from planloom.planning.conversation import summarise_if_needed
 from planloom.planning.memory import keep_for_user, updated_memory
 from planloom.review import citations, claims
 from planloom.review.answers import MissingError, compose, has_writer
-from planloom.review.messages import answer_message, outcome_footer, reviewed_by_hooks
+from planloom.review.messages import (
+    answer_format,
+    answer_message,
+    as_schema_call,
+    outcome_footer,
+    reviewed_by_hooks,
+)
 from planloom.review.outcomes import outcome_of
 from planloom.review.streamer import AnswerStreamer
 from planloom.run import steps
 from planloom.run.run import Run
 from planloom.run.updates import back_to_planner, take_user_messages
-from planloom.state import Node, PlanState, Turn, Update
+from planloom.state import ANSWER_MESSAGE, Node, PlanState, Turn, Update
 
 _REVISIONS_FOR_A_CHECK = 2
 
@@ -49,7 +57,7 @@ async def respond(run: Run) -> Update:
             return back_to_planner(run, "claim", claim)
         run = _with_unmet(run, ["the model reported an action that no call has made"])
         text, streamed = "", None
-    if not (run.scope.response_format or streamed):
+    if not (run.response_format or streamed):
         # A user's check says what the answer must look like, so code adds no list to it.
         text = text if run.scope.parent else citations.verify(run, text)
         text = sections(text, None if run.scope.parent or checked else citations.listing(run, text))
@@ -76,7 +84,7 @@ def _with_unmet(run: Run, unmet: list[str], stop: str | None = None) -> Run:
 async def _deliver(run: Run, text: str, streamed: str | None) -> Update:
     update: Update = {}
     text = await reviewed_by_hooks(run, text)
-    if form := run.scope.response_format:
+    if form := answer_format(run, text):
         fits = form.fits(text)
         update["structured_response"] = form.build(form.read(text)) if fits else None
         if not fits and not outcome_of(run)[0]["unmet"]:
@@ -94,11 +102,13 @@ async def _deliver(run: Run, text: str, streamed: str | None) -> Update:
         rest = TextStream(streamed, run.config, sent=text)
         rest.add(f"\n\n{added}")
         rest.end()
-    message_id = streamed or f"planloom-{run.turn['id'][:8]}-{run.node_run_id}-answer"
+    message_id = streamed or f"planloom-{run.turn['id'][:8]}-{run.node_run_id}{ANSWER_MESSAGE}"
     message = answer_message(run, text, added, message_id)
-    carries = bool(run.ledger.still_open(outcome["status"] == "done"))
+    is_done = outcome["status"] == "done"
+    messages: list[AnyMessage] = as_schema_call(run, message) if is_done else [message]
+    carries = bool(run.ledger.still_open(is_done))
     await keep_for_user(run)
     run.emit("outcome", outcome=outcome)
-    update |= {"messages": [message], "memory": {**updated_memory(run), "carries_writes": carries}}
+    update |= {"messages": messages, "memory": {**updated_memory(run), "carries_writes": carries}}
     following: Node = "after_agent" if run.agent.middleware.having("after_agent") else "__end__"
     return update | run.goto(following, answer=None, streamed=None)

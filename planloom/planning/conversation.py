@@ -9,7 +9,7 @@ from planloom.llm.tokens import clip, size_of
 from planloom.plan.values import compact
 from planloom.run.run import Run
 from planloom.run.turns import messages_since_goal
-from planloom.state import CALL_MESSAGE, Memory
+from planloom.state import ANSWER_MESSAGE, CALL_MESSAGE, Memory
 
 
 def _unsummarised(run: Run) -> tuple[str, list[BaseMessage]]:
@@ -55,6 +55,8 @@ async def summarise_if_needed(run: Run) -> Memory:
 def _text(message: BaseMessage) -> str:
     if message.type == "tool":
         return f"Result: {data(message.text)}"
+    if str(message.id).endswith(ANSWER_MESSAGE):  # a call of the schema only repeats its text
+        return message.text
     calls = (
         f"Called {c['name']} with {compact(c['args'])}" for c in getattr(message, "tool_calls", ())
     )

@@ -4,7 +4,7 @@ import re
 from functools import partial
 
 from planloom.calls.model import call_until_valid
-from planloom.calls.model_wrappers import tools_offered
+from planloom.calls.model_wrappers import planners_reply, tools_offered
 from planloom.errors import PlanError
 from planloom.llm.client import Listener
 from planloom.plan.order import tools_of
@@ -25,10 +25,15 @@ async def propose(run: Run, conversation: Conversation, listener: Listener) -> P
 
     async def read(text: str) -> Proposal:
         replies.append(text)
-        proposal = read_proposal(run, text)
+        reply = planners_reply(run, run.node_run_id)
+        assert reply
+        proposal = Proposal(text, answer=text) if reply.answer_call else read_proposal(run, text)
         if proposal.plan:
             proposal.plan = await validate_plan(run, proposal.plan)
             _require_offered(run, proposal.plan)
+            if len(reply.tool_calls) == len(proposal.plan.steps):
+                pairs = zip(proposal.plan.steps, reply.tool_calls, strict=True)
+                proposal.call_ids = {step.id: call["id"] for step, call in pairs if call.get("id")}
             if len(replies) == 1 and (raised := [*granularity_warnings(run, proposal.plan)]):
                 raise PlanError(*raised[:10])
             critiqued = len(replies) == 1 and run.settings.critique_plan
@@ -93,9 +98,10 @@ def adopt(run: Run, proposal: Proposal) -> Update:
     elif proposal.template:
         plan = {**plan, "answer": proposal.template}
     signatures = [steps.signature(step) for step in (new.steps if new else ())]
-    run.journal.stage_plan(
-        run.node_run_id, PlanRecord(proposal.text, bool(new and new.open), signatures)
+    record = PlanRecord(
+        proposal.text, bool(new and new.open), signatures, call_ids=proposal.call_ids
     )
+    run.journal.stage_plan(run.node_run_id, record)
     history = [*history, {"plan": run.node_run_id, "note": None}]
     turn: Turn = {**run.turn, "history": history, "rounds": run.turn["rounds"] + 1}
     return {"turn": turn, "plan": plan, "revisions": revisions}

@@ -35,6 +35,8 @@ class Proposal:
     template: str | None = None
     """An answer with holes for results that are already there."""
     unmet: list[str] = field(default_factory=list)
+    call_ids: dict[str, str] = field(default_factory=dict)
+    """By step id: the ids of the native tool calls that the plan was made from."""
 
 
 def read_proposal(run: Run, text: str) -> Proposal:
@@ -55,7 +57,7 @@ def read_proposal(run: Run, text: str) -> Proposal:
 
 
 def is_garbled_call(run: Run, text: str) -> bool:
-    tools, form = run.scope.tools, run.scope.response_format
+    tools, form = run.scope.tools, run.response_format
     if form and text.startswith(("{", "[", "`")) and form.fits(text):
         return False
     names = {*tools, *(tool.python_name for tool in tools.values())}
@@ -67,7 +69,7 @@ def is_garbled_call(run: Run, text: str) -> bool:
 
 def _is_structured_answer(run: Run, text: str, data: dict[str, Any]) -> bool:
     """The user's own format may have a field named steps."""
-    form = run.scope.response_format
+    form = run.response_format
     return bool(
         form and not (has_steps(data) or data.keys() & {"ask", "unmet"}) and form.fits(text)
     )

@@ -20,6 +20,7 @@ from planloom.report.secrets import Secrets
 from planloom.report.steps import MOST_STEPS, Records
 from planloom.report.timeline import Timeline
 from planloom.run.budget import Meter
+from planloom.run.turns import answer_text
 from planloom.state import State
 from planloom.storage.records import Write
 from planloom.storage.turn_journal import TurnJournal
@@ -70,7 +71,7 @@ def render_report(state: State, journal: TurnJournal, name: str = "") -> str:
         turn=turn,
         status=outcome["status"] if outcome else "waiting" if waiting else "unfinished",
         outcome=outcome,
-        answer=state["messages"][-1].text if outcome else None,
+        answer=answer_text(state["messages"]) if outcome else None,
         inputs=journal.inputs,
         questions=journal.questions(turn["waiting"]) if waiting and turn["waiting"] else [],
         records=records,

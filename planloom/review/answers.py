@@ -25,6 +25,7 @@ from planloom.planning.prompt import conversation
 from planloom.planning.reading import is_garbled_call
 from planloom.redaction import is_secret
 from planloom.review.evidence import result_media, run_summary
+from planloom.review.messages import answer_format
 from planloom.review.outcomes import shortfalls
 from planloom.review.streamer import AnswerStreamer
 from planloom.run.prompt_parts import goal_media, instructions, today
@@ -48,7 +49,7 @@ class Answer:
 
 
 def has_writer(run: Run) -> bool:
-    return bool(run.turn["goal"] or run.scope.response_format) and run.agent.models.has("respond")
+    return bool(run.turn["goal"] or run.response_format) and run.agent.models.has("respond")
 
 
 def direct_result(run: Run) -> str | None:
@@ -91,7 +92,7 @@ async def _from_plan(run: Run, outcome: Outcome) -> str | None:
         }
     except ExpressionError:
         return None
-    if run.scope.response_format and len(values) == 1 and template.strip().startswith("{{"):
+    if run.response_format and len(values) == 1 and template.strip().startswith("{{"):
         return write(template, values)
     return _tidy(template, values)
 
@@ -130,7 +131,7 @@ def _by_code(run: Run) -> str:
 async def _in_planners_conversation(run: Run, closing: str) -> list[BaseMessage] | None:
     """The planner's own conversation, which the provider has cached, if that will do."""
     models = run.agent.models
-    if run.scope.response_format or run.state["drafts"] or run.plan_id in ("", GIVEN):
+    if run.response_format or run.state["drafts"] or run.plan_id in ("", GIVEN):
         return None
     if not run.has_planner or await models.get("respond") is not await models.get("planner"):
         return None
@@ -143,7 +144,7 @@ async def _in_planners_conversation(run: Run, closing: str) -> list[BaseMessage]
 
 
 async def _writers_prompt(run: Run, outcome: Outcome, may_send_back: bool) -> list[BaseMessage]:
-    limit, form = await run.services.prompt_limit("respond"), run.scope.response_format
+    limit, form = await run.services.prompt_limit("respond"), run.response_format
     drafts, so_far = run.state["drafts"], run.turn["answer"]
     unmet = outcome["unmet"] and f"Not achieved: {data(clip('; '.join(outcome['unmet']), 800))}"
     if messages := await _in_planners_conversation(run, unmet or ""):
@@ -171,10 +172,10 @@ async def _writers_prompt(run: Run, outcome: Outcome, may_send_back: bool) -> li
 async def _by_model(
     run: Run, outcome: Outcome, may_send_back: bool, streamer: AnswerStreamer
 ) -> Answer:
-    messages, form = await _writers_prompt(run, outcome, may_send_back), run.scope.response_format
+    messages = await _writers_prompt(run, outcome, may_send_back)
 
     def read(text: str) -> Answer:
-        answer, reply = Answer(text), None
+        answer, reply, form = Answer(text), None, answer_format(run, text)
         with contextlib.suppress(ValueError):
             reply = read_json(text) if text.startswith(("{", "`")) else None
         if isinstance(reply, dict) and reply.keys() == {"missing"}:
@@ -201,9 +202,10 @@ async def _by_model(
 
 async def compose(run: Run, outcome: Outcome, streamer: AnswerStreamer) -> Answer:
     """The next draft. Raises MissingError if the planner should fetch more first."""
-    drafts, form = run.state["drafts"], run.scope.response_format
+    drafts = run.state["drafts"]
     if not drafts:
         ready = run.turn["answer"] or await _from_plan(run, outcome)
+        form = answer_format(run, ready or "")
         if ready is not None and (not form or form.fits(ready)):
             return Answer(ready)
     told = any("preview" in step for step in run.steps) or outcome["writes"]

@@ -2,13 +2,15 @@
 
 from typing import Any
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 
 from planloom.calls.hooks import reviewed_reply
+from planloom.calls.transcript import call_id_of, is_free
 from planloom.llm.prompting import sections
+from planloom.llm.structured import Format
 from planloom.plan.values import is_chinese
 from planloom.run.run import Run
-from planloom.state import Outcome
+from planloom.state import CALL_MESSAGE, Outcome
 from planloom.storage.records import ReplyRecord
 
 _NOTES = 10
@@ -30,6 +32,46 @@ def _reply_with(run: Run, text: str) -> ReplyRecord | None:
     """The model's reply that the answer begins with, if a model wrote it."""
     replies = (each for each in run.journal.replies() if each.role in ("planner", "respond"))
     return next((each for each in replies if each.text and text.startswith(each.text)), None)
+
+
+def _answer_call(run: Run, text: str) -> dict[str, Any]:
+    """The name and id of the native call in which a model gave this answer, if one did."""
+    replies = (each for each in run.journal.replies() if each.text == text and not each.problem)
+    last = max(replies, key=lambda reply: reply.end, default=None)
+    return (last and last.answer_call) or {}
+
+
+def answer_format(run: Run, text: str) -> Format | None:
+    """Of a union, the schema that the model named, since another may fit the same fields."""
+    form = run.response_format
+    name = form and _answer_call(run, text).get("name")
+    return form.variant(name) if form and name else form
+
+
+def as_schema_call(run: Run, answer: AIMessage) -> list[AnyMessage]:
+    """The answer, with a call and its result if the model or `tool_message_content` asks for it."""
+    form, text = run.response_format, answer.text
+    if not form or not ((native := _answer_call(run, text)) or form.tool_message_content):
+        return [answer]
+    fitting = (name for name, variant in form.variants.items() if variant.fits(text))
+    name = native.get("name") or next(fitting, "")
+    variant = form.variant(name)
+    if not (name and variant.fits(text) and isinstance(args := variant.read(text), dict)):
+        return [answer]
+    key, own_id = call_id_of(run, str(answer.id)), native.get("id")
+    call = ToolCall(
+        name=name,
+        args=args,
+        id=own_id if own_id and is_free(run, own_id) else key,
+        type="tool_call",
+    )
+    result = ToolMessage(
+        form.tool_message_content or text,
+        tool_call_id=call["id"],
+        name=name,
+        id=f"{CALL_MESSAGE}{key}-result",
+    )
+    return [answer.model_copy(update={"tool_calls": [call]}), result]
 
 
 async def reviewed_by_hooks(run: Run, text: str) -> str:

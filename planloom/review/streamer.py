@@ -25,9 +25,7 @@ def can_stream_answer(run: Run) -> bool:
         "after_agent"
     )
     reviewed = run.settings.refine or run.agent.checks.answer or edited
-    return not (
-        reviewed or run.scope.parent or run.scope.response_format or citations.expected(run)
-    )
+    return not (reviewed or run.scope.parent or run.response_format or citations.expected(run))
 
 
 class AnswerStreamer(Listener):

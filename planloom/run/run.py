@@ -87,6 +87,10 @@ class Run:
         return self.services.settings
 
     @property
+    def response_format(self) -> Format | None:
+        return self.scope.response_format if self.scope.parent else self.services.response_format
+
+    @property
     def turn(self) -> Turn:
         return self.state["turn"]
 

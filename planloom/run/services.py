@@ -76,7 +76,9 @@ class Services:
         """The agent's, and those that middleware has added in this invocation."""
         self.is_sync = False
         """The caller used `invoke` or `stream`."""
-        self.tools_restored = False
+        self.response_format = agent.response_format
+        """The agent's, or the one that middleware has last set."""
+        self.overrides_restored = False
         self.shared, self.hooks = SharedState(agent.channels), asyncio.Lock()
         self.prepared_calls: set[str] = set()
         """The scopes whose next model call has had its `before_model` hooks."""

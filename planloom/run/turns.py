@@ -65,3 +65,8 @@ def fresh_state(turn: str, started: str, goal: str, message: str | None = None) 
 
 def is_unfinished(state: State) -> bool:
     return bool(state.get("turn", {}).get("history")) and not state.get("outcome")
+
+
+def answer_text(messages: list[AnyMessage]) -> str:
+    """Of a finished turn. A structured answer may be followed by the result of its call."""
+    return next((str(each.text) for each in reversed(messages) if each.type != "tool"), "")

@@ -175,6 +175,12 @@ class ReplyRecord(Record):
     usage: dict[str, int] | None = None
     tools: list[str] | None = None
     """Those that middleware left the planner, if it changed them."""
+    format_changed: bool = False
+    """Middleware set another `response_format` than the agent's."""
+    answer_call: dict[str, Any] | None = None
+    """The name and id of the native call of the schema whose arguments are its text."""
+    scripted: bool = False
+    """It came from one of LangChain's fake models."""
     blocks: list[Any] | None = None
     """Its content blocks, with their citations."""
     estimate: int = 0
@@ -256,6 +262,8 @@ class PlanRecord(Record):
     """A given plan, validated."""
     misfit: str = ""
     """Why a given plan no longer fits the tools."""
+    call_ids: dict[str, str] = field(default_factory=dict)
+    """By step id: the ids of the native tool calls that it was made from."""
 
 
 @dataclass

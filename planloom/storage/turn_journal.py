@@ -10,6 +10,7 @@
 | `ahead/call/STEP/…` | which read that was made ahead of a loop belongs to one of its calls |
 | `write/FINGERPRINT/N` | a side effect: its intent, then what became of it |
 | `model/…` | a model's reply and its usage |
+| `call-id/KEY`, `call-id-taken/ID` | the model's id for the call with this idempotency key |
 | `verdict/CALL` | what a user's check said of a result |
 | `interrupt/CALL` | what a tool has asked through `interrupt()` |
 | `agent/STEP/ITEM/…` | a sub-goal's own state |
@@ -248,6 +249,17 @@ class TurnJournal:
 
     def stage_hook(self, about: str, value: list[Any]) -> None:
         self.rows.note(f"hook/{about}", {"value": value})
+
+    def native_id(self, key: str) -> str | None:
+        found = self.rows.get(f"call-id/{key}")
+        return found["value"] if found else None
+
+    def has_native_id(self, call_id: str) -> bool:
+        return self.rows.get(f"call-id-taken/{fingerprint(call_id)}") is not None
+
+    def stage_native_id(self, key: str, call_id: str) -> None:
+        self.rows.note(f"call-id/{key}", {"value": call_id})
+        self.rows.note(f"call-id-taken/{fingerprint(call_id)}", {"value": key})
 
     def bookmark(self, node: str) -> BookmarkRecord:
         return self._get(BookmarkRecord, f"bookmark/{node}") or BookmarkRecord()

@@ -11,6 +11,7 @@ from langgraph.types import Command, StateSnapshot
 
 from planloom.errors import ModelError, PlanloomError, StorageError, ThreadBusyError
 from planloom.graphs.compiled import PlanGraph
+from planloom.run.turns import answer_text
 from planloom.storage.database import connect
 from planloom.storage.journal import Journal, Record
 from planloom.storage.savers import backend_at
@@ -93,7 +94,7 @@ def _end(state: StateSnapshot, superseded: bool = False) -> Record:
     if outcome := not state.next and values.get("outcome"):
         return {
             "status": outcome["status"],
-            "answer": str(values["messages"][-1].text),
+            "answer": answer_text(values["messages"]),
             "structured_response": values.get("structured_response"),
             "outcome": outcome,
             "usage": values["usage"],

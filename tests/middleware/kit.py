@@ -1,7 +1,7 @@
 """Shorthands for the middleware tests."""
 
 from langchain.agents.middleware import AgentMiddleware
-from langchain_core.language_models import BaseChatModel
+from langchain_core.language_models import BaseChatModel, GenericFakeChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 
@@ -55,3 +55,12 @@ class ToolCaller(BaseChatModel):
 
 def calling(name, **args):
     return AIMessage("", tool_calls=[{"name": name, "args": args, "id": f"{name}{args}"}])
+
+
+def native(*calls):
+    """A reply of native tool calls, each given as its name, arguments and id."""
+    return AIMessage("", tool_calls=[{"name": n, "args": args, "id": id} for n, args, id in calls])
+
+
+def fake(*replies):
+    return GenericFakeChatModel(messages=iter(replies))

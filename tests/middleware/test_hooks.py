@@ -300,9 +300,7 @@ def test_what_cannot_work_is_refused_when_the_agent_is_built(given, remedy):
         create_plan_agent(middleware=given)
 
 
-@pytest.mark.parametrize(
-    "change", [{"tool_choice": "any"}, {"response_format": dict}, {"tools": [{"type": "search"}]}]
-)
+@pytest.mark.parametrize("change", [{"tool_choice": "any"}, {"tools": [{"type": "search"}]}])
 def test_a_change_to_a_request_that_cannot_work_is_never_ignored(change):
     override = wrap_model_call(lambda request, handler: handler(request.override(**change)))
     graph, _ = agent([], "Hello.", middleware=[override])
