@@ -18,6 +18,7 @@ from planloom.plan.python.syntax import called_name, parse_code
 from planloom.plan.replies import has_steps, json_reply, looks_like_calls, plan_block, texts_of
 from planloom.plan.schema import Plan
 from planloom.plan.values import as_text
+from planloom.planning.dispatch import with_direct_calls
 from planloom.run.run import Run
 
 _NOT_A_PLAN = (
@@ -35,6 +36,8 @@ class Proposal:
     template: str | None = None
     """An answer with holes for results that are already there."""
     unmet: list[str] = field(default_factory=list)
+    call_ids: dict[str, str] = field(default_factory=dict)
+    """By step id: the ids of the native tool calls that the plan was made from."""
 
 
 def read_proposal(run: Run, text: str) -> Proposal:
@@ -55,7 +58,7 @@ def read_proposal(run: Run, text: str) -> Proposal:
 
 
 def is_garbled_call(run: Run, text: str) -> bool:
-    tools, form = run.scope.tools, run.scope.response_format
+    tools, form = run.scope.tools, run.response_format
     if form and text.startswith(("{", "[", "`")) and form.fits(text):
         return False
     names = {*tools, *(tool.python_name for tool in tools.values())}
@@ -67,7 +70,7 @@ def is_garbled_call(run: Run, text: str) -> bool:
 
 def _is_structured_answer(run: Run, text: str, data: dict[str, Any]) -> bool:
     """The user's own format may have a field named steps."""
-    form = run.scope.response_format
+    form = run.response_format
     return bool(
         form and not (has_steps(data) or data.keys() & {"ask", "unmet"}) and form.fits(text)
     )
@@ -90,7 +93,7 @@ def _from_json(run: Run, text: str, data: dict[str, Any]) -> Proposal:
 
 
 def _from_python(run: Run, text: str, source: str) -> Proposal:
-    plan = compile_plan(source)
+    plan = compile_plan(with_direct_calls(run, source))
     if not plan.steps:
         raise PlanError("its plan block is empty: give a plan, or answer in plain text")
     said = list(_literal_notes(run, plan))

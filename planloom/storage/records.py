@@ -147,6 +147,12 @@ class CallRecord(Record):
     """Set if the call is shown in the thread's messages."""
     artifact: list[Any] | None = None
     """Serialized. It goes to the caller, and never to a model."""
+    marks: dict[str, Any] = field(default_factory=dict)
+    """The `lc_source` and `lc_data` of its message, which say who gave it in the tool's place."""
+    notice: str = ""
+    """That a person edited the call. It opens the result's message, and is not in the value."""
+    planned_args: dict[str, Any] | None = None
+    """With a notice: the arguments before the edit."""
     remarks: list[str] = field(default_factory=list)
     """What the tool left out, or found a close call."""
     subgoals: list[str] = field(default_factory=list)
@@ -175,6 +181,12 @@ class ReplyRecord(Record):
     usage: dict[str, int] | None = None
     tools: list[str] | None = None
     """Those that middleware left the planner, if it changed them."""
+    format_changed: bool = False
+    """Middleware set another `response_format` than the agent's."""
+    answer_call: dict[str, Any] | None = None
+    """The name and id of the native call of the schema whose arguments are its text."""
+    scripted: bool = False
+    """It came from one of LangChain's fake models."""
     blocks: list[Any] | None = None
     """Its content blocks, with their citations."""
     estimate: int = 0
@@ -256,6 +268,8 @@ class PlanRecord(Record):
     """A given plan, validated."""
     misfit: str = ""
     """Why a given plan no longer fits the tools."""
+    call_ids: dict[str, str] = field(default_factory=dict)
+    """By step id: the ids of the native tool calls that it was made from."""
 
 
 @dataclass
@@ -290,6 +304,7 @@ class Question(Record):
     edited: bool = False
     value: Any = None
     """What a tool passed to `interrupt()`."""
+    response_schema: dict[str, Any] | None = None
 
 
 @dataclass
@@ -344,6 +359,8 @@ class Interrupts(Record):
     """The value of each that waits, by its id."""
     nested: bool = False
     """Those that wait come from a graph inside the tool."""
+    schemas: dict[str, Any] = field(default_factory=dict)
+    """The `response_schema` of each that waits and has one."""
 
 
 @dataclass
