@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from planloom.adapter.echoes import without_echo
 from planloom.adapter.error_details import (
     PERMANENT,
     SHORT_TEXT,
@@ -89,7 +90,7 @@ class ReturnedError:
     throttled: bool = False
 
 
-def failure_sign(value: Any, tool: "Tool") -> ReturnedError | None:
+def failure_sign(value: Any, tool: "Tool", args: Any = None) -> ReturnedError | None:
     """The failure that a tool's raw result shows. A record that a read returns is always data."""
     status = http_status(value)
     if status and status >= 400:
@@ -107,7 +108,7 @@ def failure_sign(value: Any, tool: "Tool") -> ReturnedError | None:
         return returned_error(data) if _is_bare_error(data) else None
     if tool.document and isinstance(data, str):
         return None
-    found = _failed_part(data, 0)
+    found = _failed_part(data, 0) and _failed_part(without_echo(data, args), 0)
     if found is None:
         return None
     part, among_others = found

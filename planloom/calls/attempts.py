@@ -207,7 +207,7 @@ async def _returned(run: Run, call: Call, result: ToolResult, written: list[Chan
     is_json = isinstance(value, str) and not tool.document and parse_json_text(value) is not value
     record = CallRecord(value=value, json_text=is_json, artifact=artifact)
     record.marks, record.notice = result.marks, result.notice
-    sign = returned_error(value) if result.is_error else failure_sign(result.value, tool)
+    sign = returned_error(value) if result.is_error else failure_sign(result.value, tool, call.args)
     effect = await _effect(run, call, sign) if sign else "made"
     if not sign or effect == "made":
         record.source = str(call.args.get(tool.source or "", ""))

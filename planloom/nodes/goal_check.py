@@ -1,7 +1,7 @@
 """Hold the work against the goal: by code always, and by a model when there is cause."""
 
 from planloom.planning.feedback import reused_writes
-from planloom.review.judges import judge_progress, judge_writes, needs_judge
+from planloom.review import judges
 from planloom.review.outcomes import shortfalls
 from planloom.run.results import plan_output
 from planloom.run.run import Run
@@ -29,10 +29,14 @@ async def goal_check(run: Run) -> Update:
     if finished and (turn["unmet"] or shortfalls(run)):
         return run.goto("respond")  # code has decided, and no opinion can make it a success
 
-    found = await judge_writes(run) if output.answer is not None else None
-    judged = not found and not (finished and run.plan.get("unmet")) and needs_judge(run, finished)
-    if judged:
-        found = await judge_progress(run, finished)
+    found = await judges.judge_writes(run) if output.answer is not None else None
+    if not (found or (finished and run.plan.get("unmet"))) and judges.needs_judge(run, finished):
+        if more_to_plan and judges.checks_beside_planner(run):
+            # The planner waits for the verdict, and comes back here if it is an objection.
+            verdict = await judges.start_course_check(run)
+            found = await verdict if judges.has_course_verdict(run) else None
+        else:
+            found = await judges.judge_progress(run, finished)
         run = run.after({"turn": {**turn, "checked_at": run.meter.clock()}})
     if found and run.can_replan:
         return back_to_planner(run, "goal_check", found)

@@ -12,6 +12,7 @@ from planloom.planning.prompt import Conversation, conversation
 from planloom.planning.proposals import adopt, propose
 from planloom.planning.reading import Proposal
 from planloom.planning.stalling import require_progress
+from planloom.review.judges import checks_beside_planner, start_course_check
 from planloom.review.streamer import AnswerStreamer
 from planloom.review.unapplied import unapplied_writes
 from planloom.run import steps
@@ -43,16 +44,20 @@ async def planner(run: Run) -> Update:
     vetted_whole = run.under_review or run.settings.critique_plan or checked
     early = Listener() if vetted_whole or run.settings.plan_only else EarlyStart(run)
     tools = len(run.scope.tools)
-    streamer = AnswerStreamer(run, may_stream=not _needs_verifying(run), may_repeat=True)
+    note = run.last_note
+    awaits_check = bool(note and note["reason"] == "round") and checks_beside_planner(run)
+    may_stream = not (awaits_check or _needs_verifying(run))
+    streamer = AnswerStreamer(run, may_stream=may_stream, may_repeat=True)
     try:
         update: Update = {"memory": await summarise_if_needed(run)}
         run = run.after(update)
         so_far = await conversation(run)
         proposal = await propose(run, so_far, _Listeners(early, streamer))
+        if awaits_check and await (await start_course_check(run)):
+            return update | run.goto("goal_check")
     except StepError as error:
         if error.code == "budget":
             raise
-        note = run.last_note
         unmet = [*run.turn["unmet"], *([note["text"]] if note and note["text"] else []), str(error)]
         return run.goto("respond", unmet=unmet) | {"plan": steps.without(run.plan, "answer")}
     finally:

@@ -22,7 +22,7 @@ _GLIMPSE = 1000
 _USED = 4000
 """Tokens of a result that a later step has drawn on."""
 _ROWS = 100
-_LONG_VALUE = 206
+_LONG_VALUE, _PART_START = 206, 100
 _LISTED_WRITES, _LISTED_STEPS, _LISTED_CALLS = 3000, 200, 40
 _LEADS = {
     "round": "",
@@ -156,13 +156,18 @@ def _computed_writes(run: Run, states: list[StepState], shown: dict[str, Any]) -
 
 
 def _value_lines(labelled: list[tuple[str, str]]) -> list[str]:
-    """A long value that has just been shown is not shown again."""
+    """A long value that has just been shown, alone or within another, is not shown again."""
     seen: dict[str, str] = {}
     lines = []
     for label, text in labelled:
         shown = data(text)
         if len(shown) > _LONG_VALUE and text in seen:
             shown = f"the same as {seen[text]}"
+        elif len(shown) > _LONG_VALUE and text.startswith(("[", "{")):
+            start = text[:_PART_START]
+            holders = (n for whole, n in seen.items() if text in whole and whole.count(start) == 1)
+            if holder := next(holders, None):
+                shown = f"the part of {holder} that starts {data(start)}"
         lines.append(f"{label}{' =' * label.isidentifier()} {shown}")
         seen.setdefault(text, label)
     return lines

@@ -1,5 +1,6 @@
 """The planner's conversation. What never changes comes first, and a round only adds to its end."""
 
+import re
 from dataclasses import dataclass
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
@@ -12,6 +13,7 @@ from planloom.llm.tokens import allowance, clip, estimate, size_of
 from planloom.plan.library import listing
 from planloom.plan.python.program import aliases, functions_of
 from planloom.plan.sandbox.interpreter import MODULES
+from planloom.plan.values import preview
 from planloom.plan.values.media import media_in
 from planloom.planning import catalogue
 from planloom.planning.conversation import earlier_messages, later_messages
@@ -28,6 +30,7 @@ _BACKGROUND = 4000
 _EARLIER_IMAGES = 4
 _RECENT = 30_000
 """Tokens of recent results that stay whole. Every later call pays for them, even if cached."""
+_WRITE_SHAPE = 100
 _MODES = {
     "auto": None,
     "plan_once": "Plan the whole job now: you will not be asked for another plan.",
@@ -80,7 +83,7 @@ async def _background(run: Run, limit: int) -> Feedback:
 
     found = {each["id"]: f"{each['id']}, from {each['action']}:" for each in findings}
     lessons, shapes = await recall(run)
-    known = [f"{run.scope.tools[name].python_name} -> {shape}" for name, shape in shapes.items()]
+    known = [_shape_line(run.scope.tools[name], shape) for name, shape in shapes.items()]
     advice = "\n".join(lessons)
     tools = list(run.scope.tools.values())
     # Middleware may hide tools from the planner, and has not been asked yet.
@@ -91,7 +94,8 @@ async def _background(run: Run, limit: int) -> Feedback:
         "Tools that may fit:\n" + clip("\n".join(tool.listing for tool in likely), limit // 4)
         if likely
         else None,
-        "Shapes of the tools' results:\n" + data(clip("\n".join(known), limit // 4))
+        "Shapes of the tools' results (a bare key is a str):\n"
+        + data(clip("\n".join(known), limit // 4))
         if known
         else None,
         listed("Variables from earlier turns, perhaps out of date:", found),
@@ -100,6 +104,12 @@ async def _background(run: Run, limit: int) -> Feedback:
         earlier_writes(run),
     )
     return Feedback(text, text)
+
+
+def _shape_line(tool: Tool, shape: str) -> str:
+    """A plan needs little of a write's result but its id, which comes early."""
+    short = re.sub(r":str(?=[,}])", "", shape)
+    return f"{tool.python_name} -> {preview(short, _WRITE_SHAPE) if tool.writes else short}"
 
 
 def _opening(run: Run, background: str) -> BaseMessage:
@@ -115,12 +125,15 @@ def _opening(run: Run, background: str) -> BaseMessage:
     return with_media(HumanMessage(text), media)
 
 
-def _oldest_kept(sizes: list[int], limit: int) -> int:
-    """Where the kept part of a growing list begins. It moves seldom, so that the cache survives."""
+def _oldest_kept(sizes: list[int], limit: int, spare: int = 0) -> int:
+    """Where the kept part of a growing list begins. It moves seldom, so that the cache survives.
+
+    Until it first moves, the list may also fill the `spare` room.
+    """
     first = total = 0
     for at, size in enumerate(sizes):
         total += size
-        if total > limit:
+        if total > limit + (0 if first else spare):
             while first < at and total > max(limit // 3, size):
                 total, first = total - sizes[first], first + 1
     return first
@@ -132,11 +145,12 @@ def _rounds(run: Run, shown: list[Feedback], limit: int) -> list[BaseMessage]:
     replies = [clip(record.text if record else "", limit // 4) or "(nothing)" for record in records]
     texts = [clip(each.text, limit) for each in shown]
     sizes = [estimate(reply) + estimate(text) for reply, text in zip(replies, texts, strict=True)]
-    whole = _oldest_kept(sizes, min(limit * 3 // 4, _RECENT))
+    for_stubs = min(limit // 4, _RECENT // 2)
+    whole = _oldest_kept(sizes, min(limit * 3 // 4, _RECENT), for_stubs)
     stubs = [
         (clip(reply, 300), each.stub) for reply, each in zip(replies[:whole], shown, strict=False)
     ]
-    spare = min(limit // 4, _RECENT // 2, max(limit - sum(sizes[whole:]), 0))
+    spare = min(for_stubs, max(limit - sum(sizes[whole:]), 0))
     first = _oldest_kept([estimate(reply) + estimate(stub) for reply, stub in stubs], spare)
 
     messages: list[BaseMessage] = []

@@ -1,7 +1,10 @@
 """When the goal check and the critique of an answer call a model, and what they ask it."""
 
 import ast
+import asyncio
 import math
+
+from langchain_core.messages import BaseMessage
 
 from planloom.adapter.returned_errors import flags_success
 from planloom.calls.model import judge, question_for_judge
@@ -14,6 +17,7 @@ from planloom.review.unapplied import unapplied_writes
 from planloom.run.agent import run_check
 from planloom.run.results import named_values
 from planloom.run.run import Run
+from planloom.storage.turn_journal import reply_name
 
 _FIRST_CHECK, _ROUNDS_BETWEEN_CHECKS = 5, 10
 _SHORT_PLAN = 5
@@ -39,15 +43,19 @@ def check_due_at(run: Run) -> float:
     return run.turn["checked_at"] + interval if _has_judge(run) else math.inf
 
 
+def _course_is_due(run: Run) -> bool:
+    rounds = run.turn["rounds"]
+    due = rounds == _FIRST_CHECK or rounds % _ROUNDS_BETWEEN_CHECKS == 0
+    return due and bool(run.plan.get("open"))
+
+
 def needs_judge(run: Run, finished: bool) -> bool:
     if not _has_judge(run):
         return False
     if run.meter.clock() > check_due_at(run):
         return True
     if not finished:
-        rounds = run.turn["rounds"]
-        due = rounds == _FIRST_CHECK or rounds % _ROUNDS_BETWEEN_CHECKS == 0
-        return bool(run.plan.get("open")) and due
+        return _course_is_due(run)
     if unapplied_writes(run).to_judge:
         return True
     written = any("think" in step or "agent" in step for step in run.steps)
@@ -56,13 +64,13 @@ def needs_judge(run: Run, finished: bool) -> bool:
     return bool(outlined or run.turn["replans"] or long or run.turn["answer"])
 
 
-async def judge_progress(run: Run, finished: bool) -> str | None:
+async def _progress_question(run: Run, finished: bool) -> list[BaseMessage]:
     goal, answer = f"Goal: {run.turn['goal']}", run.turn["answer"]
     limit = min(await run.services.prompt_limit("goal_check") - estimate(goal) - 1000, _EVIDENCE)
     refused = "; ".join(
         f"{w.call_text}: {preview(w.error, 100)}" for w in unapplied_writes(run).to_judge
     )
-    messages = question_for_judge(
+    return question_for_judge(
         _MET if finished else _ON_COURSE,
         goal,
         f"Criteria: {'; '.join(run.plan['criteria'])}" if run.plan.get("criteria") else None,
@@ -71,7 +79,30 @@ async def judge_progress(run: Run, finished: bool) -> str | None:
         f"Still to do: {'; '.join(run.plan['todo'])}" if run.plan.get("todo") else None,
         answer and f"The proposed answer: {data(clip(answer, limit // 4))}",
     )
+
+
+async def judge_progress(run: Run, finished: bool) -> str | None:
+    messages = await _progress_question(run, finished)
     return await judge(run, "goal_check", f"{run.node_run_id}/goal", messages)
+
+
+def checks_beside_planner(run: Run) -> bool:
+    """Whether the check of the course is due, and may run while the next plan is written."""
+    all_ran = all(step["status"] != "pending" for step in run.steps)
+    # Middleware's hooks and limits take one request at a time.
+    return (
+        _has_judge(run) and _course_is_due(run) and all_ran and not run.agent.middleware.is_active
+    )
+
+
+async def start_course_check(run: Run) -> asyncio.Task[str | None]:
+    """The verdict on the latest round. It is asked for once, whichever node wants it."""
+    name, messages = f"{run.plan_id}/course", await _progress_question(run, finished=False)
+    return run.services.start(name, lambda: judge(run, "goal_check", name, messages))
+
+
+def has_course_verdict(run: Run) -> bool:
+    return bool(run.journal.reply(reply_name(f"{run.plan_id}/course")))
 
 
 def _unread_results(run: Run) -> list[tuple[str, str]]:

@@ -1,5 +1,6 @@
 import enum
 import io
+import json
 import socket
 import urllib.error
 import urllib.request
@@ -166,6 +167,16 @@ class Reply:
 def test_a_sign_of_failure_from_a_write_is_found_and_settles_nothing(value, ambiguous):
     sign = failure_sign(value, WRITE)
     assert (sign.ambiguous, sign.not_applied, flags_success(value)) == (ambiguous, False, False)
+
+
+def test_a_saved_record_that_is_handed_back_is_no_sign_of_failure():
+    cells = {"Ticket": "T7", "Status": "Unknown product"}
+    result = {"success": True, "row": {"id": 3, "cells": cells}}
+    assert failure_sign(result, WRITE, {"cells": cells}) is None
+    assert failure_sign(result, WRITE, {"cells": json.dumps(cells)}) is None
+    assert failure_sign(result, WRITE, {"cells": cells | {"Status": "Open"}})
+    assert failure_sign({"row": {**cells, "error": "locked"}}, WRITE, {"cells": cells})
+    assert failure_sign(cells, WRITE, cells)
 
 
 def test_a_response_with_a_4xx_was_not_applied():

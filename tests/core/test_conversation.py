@@ -92,3 +92,22 @@ def test_a_result_shape_is_remembered_for_that_user_only_and_without_its_values(
     known = first_prompt("ann")
     assert "account -> {secret_project:{budget:int}}" in known and "4417" not in known
     assert "secret_project" not in first_prompt("annie") + first_prompt(None)
+
+
+def test_a_small_round_does_not_push_out_the_large_one_before_it():
+    plans = [python("pages = [page(n) for n in range(11)]"), python("more = page(20) + page(21)")]
+    graph, model = agent([read_only(page)], *plans, "Found.")
+    graph.invoke(say())
+    assert model.prompts[2].startswith(model.prompts[1])
+
+
+def test_a_part_of_a_result_that_is_shown_is_not_shown_again():
+    def search() -> dict:
+        return {"hits": [{"id": n, "title": f"Title number {n}"} for n in range(20)], "total": 20}
+
+    graph, model = agent(
+        [read_only(search)], python("found = search()\nhits = found['hits']"), "So."
+    )
+    graph.invoke(say())
+    assert model.prompts[1].count("Title number 19") == 1
+    assert "hits = the part of found that starts" in model.prompts[1]

@@ -1,3 +1,5 @@
+import asyncio
+import threading
 import time
 
 import pytest
@@ -207,3 +209,28 @@ def test_a_budget_is_kept_across_a_pause(shop):
     graph.invoke(given(IDS, ORDERS, REFUNDS), THREAD, context={"max_tool_calls": 5})
     assert (status(reply(graph, "yes")), len(shop.refunds)) == ("partial", 1)
     assert status(graph.invoke(given(IDS, ORDERS, ORDERS | {"id": "more"}), THREAD)) == "done"
+
+
+def test_the_course_is_checked_while_the_next_plan_is_written_and_an_objection_discards_it():
+    paid, planning = [], threading.Event()
+
+    def pay(amount: int) -> None:
+        paid.append(amount)
+
+    def drifting(prompt):
+        planning.set()
+        return python("pay(5)")
+
+    class Judge(ScriptedModel):
+        async def _astream(self, messages, *args, **options):
+            assert await asyncio.to_thread(planning.wait, 10)
+            async for chunk in super()._astream(messages):
+                yield chunk
+
+    looks = [python(f"print({number})") for number in range(5)]
+    judge = Judge({"ok": False, "reason": "it has drifted"}, default=OK)
+    graph, model = agent(
+        [pay], *looks, drifting, python("pay(7)\nanswer('Paid.')"), goal_check=judge
+    )
+    assert status(graph.invoke(say())) == "done" and paid == [7]
+    assert "it has drifted" in model.prompts[-1] and "pay(5)" not in model.prompts[-1]

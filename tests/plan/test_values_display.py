@@ -26,6 +26,14 @@ def test_like_records_are_one_table_with_shared_values_stated_once():
     )
 
 
+def test_a_column_that_equals_another_is_stated_once():
+    rows = [{"id": f"message-{n}", "n": n, "key": f"message-{n}", "m": n} for n in (1, 2)]
+    assert show(rows) == (
+        "[2 dicts, all with key equal to id, one per line: id,n,m\n"
+        '"message-1",1,1\n"message-2",2,2]'
+    )
+
+
 def test_records_under_ids_are_a_table_too():
     assert show({7: {"n": 1}, "8": {"n": 2}, "x": {"n": None}}) == (
         '{3 dicts by key, one per line: n\n7: 1\n"8": 2\n"x": None}'

@@ -21,6 +21,7 @@ _LOOKS_LIKE_A_VALUE = re.compile(
 _NEEDS_ESCAPES = re.compile(r'[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]|"""|["\\]\Z')
 _ABSENT: Any = object()
 _LONGEST_BYTES = 200
+_SHORT_CELL = 8
 _BEST_SAVING = 20
 _quoted = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -90,13 +91,18 @@ class _Writer:
         rows = [hide_data(each) for each in items if not isinstance(each, Gap)]
         if len(rows) < (3 if keys else 2) or not (columns := _columns(rows)):
             return None
-        shared, varying = [], {}
+        shared: list[str] = []
+        varying: dict[str, tuple[str, ...]] = {}
+        twins: dict[tuple[str, ...], str] = {}
         for name, values in columns.items():
-            cells = ["absent" if each is _ABSENT else self.write(each) for each in values]
-            if self._whole and len(rows) > 2 and len(set(cells)) == 1:
+            cells = tuple("absent" if each is _ABSENT else self.write(each) for each in values)
+            if self._whole and len(set(cells)) == 1:
                 shared.append(f"{name}={cells[0]}")
+            elif self._whole and cells in twins and len(cells[0]) > _SHORT_CELL:
+                shared.append(f"{name} equal to {twins[cells]}")
             else:
                 varying[name] = cells
+                twins.setdefault(cells, name)
         count = len(rows) + sum(each.count for each in items if isinstance(each, Gap))
         head = f"{count} dicts{' by key' if keys else ''}"
         if shared:
