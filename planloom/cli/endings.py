@@ -7,7 +7,6 @@ from planloom.cli.changes import changes_of, tell_changes
 from planloom.cli.questions import choices, show_request
 from planloom.cli.runs import Runs, StoredRun
 from planloom.cli.terminal import counted, print_answer, print_json, safe, say
-from planloom.run.turns import answer_text
 
 EXIT = {"done": 0, "failed": 1, "partial": 3, "waiting": 4}
 INTERRUPTED = 130
@@ -20,6 +19,8 @@ def how_to_resume(runs: Runs, thread: str) -> str:
 def answer_of(runs: Runs, run: StoredRun) -> str | None:
     if not run.state["outcome"]:
         return None
+    from planloom.run.turns import answer_text
+
     return answer_text(runs.values(run)["messages"])
 
 
