@@ -128,11 +128,11 @@ JOBS = [
         ],
         [
             f"""
-            for brand in {BRANDS}:
+            def look(brand):
                 asin = find_product(brand)["asin"]
                 listing = get_listing(asin)
-                reviews = get_reviews(asin)
-                print(brand, listing["price"], listing["rating"], reviews)
+                return brand, listing["price"], listing["rating"], get_reviews(asin)
+            rows = [look(b) for b in {BRANDS}]
             """
         ],
         answer_tokens=250,
@@ -165,12 +165,8 @@ JOBS = [
         [Tool(run, long_tail=True) for run in (resolve_host, get_certificate, check_revocation)],
         [
             f"""
-            revoked = []
-            for domain in {DOMAINS}:
-                host = resolve_host(domain)["host"]
-                serial = get_certificate(host)["serial"]
-                if check_revocation(serial)["revoked"]:
-                    revoked.append(domain)
+            revoked = [d for d in {DOMAINS}
+                if check_revocation(get_certificate(resolve_host(d)["host"])["serial"])["revoked"]]
             """
         ],
         reports="revoked",
