@@ -242,6 +242,8 @@ class Memory(TypedDict, total=False):
     """What a thread carries from one turn to the next."""
 
     findings: list[Finding]
+    sources: dict[str, dict[str, str]]
+    """By turn: the ids of the messages that its findings stand on, with a hash of each text."""
     called: list[str]
     shapes: dict[str, str]
     carries_writes: bool
@@ -249,6 +251,8 @@ class Memory(TypedDict, total=False):
     summary: str
     summarised: str
     """The id of the last message that the summary covers."""
+    summarised_count: int
+    """How many messages it covers, by which the removal of an earlier one is noticed."""
 
 
 def plan_change(old: PlanState, new: PlanState) -> Any:

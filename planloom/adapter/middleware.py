@@ -27,6 +27,7 @@ Wrapper = Literal["wrap_model_call", "wrap_tool_call"]
 Handler = Callable[[Any], Awaitable[Any]]
 
 _OWN_PACKAGES = ("langchain.agents.middleware.", "deepagents.")
+_BY_POSITION = ("_DeepAgentsSummarizationMiddleware", "SummarizationToolMiddleware")
 _READS = {"ls", "read_file", "glob", "grep", "glob_search", "grep_search"}
 _EDITS = {"write_todos", "write_file", "edit_file"}
 
@@ -83,6 +84,18 @@ class Middleware:
     def call_reviewers(self) -> list[Any]:
         """Those whose `after_model` is shown each tool call. It is no model call to count."""
         return [each for each in self.having("after_model") if each not in self.model_limits]
+
+    @property
+    def result_editors(self) -> list[Any]:
+        """Those whose `before_model` may edit a result. `PIIMiddleware` has had each already."""
+        others = ("SummarizationMiddleware", "ModelCallLimitMiddleware", "PIIMiddleware")
+        return [m for m in self.having("before_model") if not any(is_kind(m, k) for k in others)]
+
+    @property
+    def may_edit_answer(self) -> bool:
+        wrappers = self.having("wrap_model_call")
+        edits_after = self.having("after_model") or self.having("after_agent")
+        return bool(edits_after) or not all(map(_has_built_in_wrapper, wrappers))
 
     def model_wrappers(self, plans: bool) -> list[Any]:
         """Only the planner has tools to search, and a judge may be of another provider."""
@@ -158,9 +171,25 @@ class Middleware:
         return str(text)
 
 
+def _has_built_in_wrapper(middleware: Any) -> bool:
+    """Those leave an answer's text alone. What `@wrap_model_call` makes runs the user's code."""
+    methods = (getattr(middleware, name) for name in ("wrap_model_call", "awrap_model_call"))
+    return all(
+        getattr(each, "__module__", "").startswith(_OWN_PACKAGES)
+        and not each.__qualname__.startswith("wrap_model_call.")
+        for each in methods
+    )
+
+
 def _require_supported(middleware: Any) -> None:
     if not is_kind(middleware, "AgentMiddleware"):
         raise UsageError(f"{middleware!r} is no middleware: pass an AgentMiddleware instance.")
+    if any(is_kind(middleware, kind) for kind in _BY_POSITION):
+        raise UsageError(
+            f"deepagents' {middleware.name} cuts each request at a position in the thread, and "
+            "Planloom's requests are not the thread: use SummarizationMiddleware from "
+            "langchain.agents.middleware, or none, since Planloom summarises a long thread itself."
+        )
     for hook in ("before_agent", "before_model", "after_agent"):
         if declares_jump(middleware, hook, "tools"):
             raise UsageError(

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 from langchain_core.messages import AIMessage, BaseMessage
 
 from planloom.adapter.middleware import Hook, call_hook, declares_jump
+from planloom.calls.offloading import with_long_messages_offloaded
 from planloom.failures import StopError
 from planloom.run.run import Run
 from planloom.run.shared_state import StateDraft, changes_in
-from planloom.run.turns import GIVEN, goal_messages
+from planloom.run.turns import GIVEN, goal_messages, is_users
 from planloom.state import Turn
 from planloom.storage.turn_journal import reply_name
 
@@ -67,7 +68,7 @@ async def run_before(run: Run, hook: Hook, only: Iterable[Any] | None = None) ->
     async with run.services.hooks:
         draft, before = shared.draft(), shared.state.get("messages", [])
         # Copies, since a hook may edit a message in place, and `as_edited` needs the old text.
-        draft.state["messages"] = [m.model_copy() if m.type == "human" else m for m in before]
+        draft.state["messages"] = [m.model_copy() if is_users(m) else m for m in before]
         jump = await run_hooks(run, hook, draft, only)
         stop = _stop_for(jump, before, draft) if jump and jump.to == "end" else None
         shared.commit(draft.changes, journalled=hook == "before_model")
@@ -79,11 +80,11 @@ async def run_before(run: Run, hook: Hook, only: Iterable[Any] | None = None) ->
 async def with_model_hooks(run: Run) -> Run:
     """Run `before_model` ahead of a prompt, which must be built from what the hooks leave."""
     if not run.agent.middleware.having("before_model"):
-        return run
+        return await with_long_messages_offloaded(run)
     if not run.journal.reply(reply_name(f"{run.node_run_id}/plan")):
         await run_before(run, "before_model")
     run.services.prepared_calls.add(run.scope.key)
-    return as_edited(run)
+    return await with_long_messages_offloaded(as_edited(run))
 
 
 def as_edited(run: Run) -> Run:
@@ -95,7 +96,7 @@ def as_edited(run: Run) -> Run:
     edits = [
         (each.text.strip(), texts[each.id].strip())
         for each in run.state.get("messages", ())
-        if each.type == "human" and each.text.strip() and texts.get(each.id, each.text) != each.text
+        if is_users(each) and each.text.strip() and texts.get(each.id, each.text) != each.text
     ]
 
     start, old = run.turn["message"], run.state.get("messages", [])

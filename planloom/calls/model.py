@@ -14,7 +14,7 @@ from planloom.llm.client import Listener, Role, is_scripted
 from planloom.llm.prompting import Instructions, prompt, sections
 from planloom.llm.tokens import clip, estimate, size_of
 from planloom.plan.replies import read_json
-from planloom.plan.values import plain, preview
+from planloom.plan.values import jsonable, plain, preview
 from planloom.run.run import Run
 from planloom.storage.records import ReplyRecord
 from planloom.storage.turn_journal import reply_name
@@ -81,6 +81,7 @@ async def call_model(
         answer_call=answer_call,
         scripted=scripted,
         blocks=plain(content) if isinstance(content, list) and role in _ANSWERING else None,
+        metadata=jsonable(reply["message"].response_metadata) if role in _ANSWERING else {},
         step=step,
         subgoals=run.budget.subgoals,
         start=start,

@@ -19,6 +19,7 @@ from planloom.calls.model_wrappers import (
     through_wrappers,
 )
 from planloom.calls.pii import without_pii
+from planloom.calls.redactions import without_redacted
 from planloom.calls.structured import StructuredReply, may_answer
 from planloom.errors import ModelError, UsageError
 from planloom.failures import StopError
@@ -66,6 +67,7 @@ class WrappedRequest:
                 raise services.stop
             try:
                 await run_before(self.run, "before_model", limits if hooks_ran else None)
+                _, *messages = await without_redacted(self.run, [self.system, *messages])
                 return await self._until_accepted(without_pii(self.run, messages))
             except MiddlewareStop as stop:
                 services.stop = stop

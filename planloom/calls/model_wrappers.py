@@ -5,7 +5,7 @@ from functools import partial
 from itertools import count, takewhile
 from typing import Any
 
-from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, convert_to_messages
 from langchain_core.tools import BaseTool
 
 from planloom.adapter.middleware import Handler, call_wrapper, is_kind
@@ -42,6 +42,8 @@ async def through_wrappers(
     async def innermost(request: Any) -> Any:
         request = search.without_providers_search(request)
         _require_supported(request)
+        if role != "planner" and _has_only_thread(run, request):
+            request = request.override(messages=list(messages))
         message, value = await ask(search.with_deferred(request))
         return ModelResponse([message], value)
 
@@ -51,6 +53,10 @@ async def through_wrappers(
             # It chooses by the last user message, which in a later round holds only results.
             inner = partial(_with_messages, inner, request.messages)
             request = request.override(messages=[HumanMessage(run.turn["goal"])])
+        if is_kind(middleware, "FilesystemMiddleware"):
+            # It would move a long last user message to a file, and ours are made to fit.
+            inner = partial(_without_last, inner)
+            request = request.override(messages=[*request.messages, AIMessage("")])
         request = await search.entering(middleware, request)
         is_sync = run.services.is_sync
         result = await call_wrapper(middleware, "wrap_model_call", is_sync, inner, request)
@@ -76,6 +82,17 @@ async def through_wrappers(
 
 async def _with_messages(handler: Handler, messages: list[Any], request: Any) -> Any:
     return await handler(request.override(messages=messages))
+
+
+async def _without_last(handler: Handler, request: Any) -> Any:
+    return await handler(request.override(messages=request.messages[:-1]))
+
+
+def _has_only_thread(run: Run, request: Any) -> bool:
+    """Whether a wrapper has put the thread's messages, or none, in the place of the prompt."""
+    thread = {each.id for each in run.services.shared.state.get("messages", ())}
+    messages = convert_to_messages(request.messages)
+    return all(each.id in thread or each.type == "system" for each in messages)
 
 
 def _require_supported(request: Any) -> None:

@@ -87,6 +87,11 @@ def state_for(run: Run, call: Call, call_id: str) -> dict[str, Any]:
     return {**state, "messages": [*state.get("messages", ()), request]}
 
 
+def result_text(run: Run, record: CallRecord) -> str:
+    """The text of a call's `ToolMessage`, before any hook has edited it."""
+    return _tool_message(run, record).text
+
+
 def _is_short_content(value: object) -> bool:
     """Whether a result is a message's text blocks, which a chat page would show as raw JSON."""
     if not isinstance(value, list) or len(value) > _PREVIEW:

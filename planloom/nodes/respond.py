@@ -2,6 +2,7 @@
 
 from langchain_core.messages import AnyMessage
 
+from planloom.calls.offloading import with_long_messages_offloaded
 from planloom.calls.streaming import TextStream
 from planloom.failures import StepError
 from planloom.llm.prompting import sections
@@ -10,6 +11,7 @@ from planloom.planning.memory import keep_for_user, updated_memory
 from planloom.review import citations, claims
 from planloom.review.answers import MissingError, compose, has_writer
 from planloom.review.messages import (
+    RejectedError,
     answer_format,
     answer_message,
     as_schema_call,
@@ -40,7 +42,7 @@ async def respond(run: Run) -> Update:
             )
             return await _deliver(_with_unmet(run, refused), last["text"], None)
 
-    run = await _with_summary(run)
+    run = await _with_summary(await with_long_messages_offloaded(run))
     streamer, (outcome, _) = AnswerStreamer(run, may_stream=True), outcome_of(run)
     try:
         answer = await compose(run, outcome, streamer)
@@ -83,7 +85,13 @@ def _with_unmet(run: Run, unmet: list[str], stop: str | None = None) -> Run:
 
 async def _deliver(run: Run, text: str, streamed: str | None) -> Update:
     update: Update = {}
-    text = await reviewed_by_hooks(run, text)
+    try:
+        text = await reviewed_by_hooks(run, text)
+    except RejectedError as rejected:
+        if rejected.feedback is not None and run.can_replan and run.turn["history"]:
+            note = sections(str(rejected), rejected.feedback)
+            return back_to_planner(run, "goal_check", note) | {"drafts": []}
+        run, text, update["drafts"] = _with_unmet(run, [str(rejected)]), "", []
     if form := answer_format(run, text):
         fits = form.fits(text)
         update["structured_response"] = form.build(form.read(text)) if fits else None

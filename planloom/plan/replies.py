@@ -12,8 +12,9 @@ _decoder = json.JSONDecoder(strict=False)  # models put real line breaks in stri
 _STEP_KEYS = {"tool", "python", "think", "agent", "code"}
 _STEPS = re.compile(r"""["']?steps\\?["']?\s*:\s*"?\[""")
 _STEP = re.compile(r"""[{,]\s*\\*["'](?:tool|python|think|agent)\\*["']\s*:\s*\\*["']""")
-PLAN_FENCE = re.compile(r"(?:^|(?<=[.:。：]))[ \t]*(`{3,}) ?plan[ \t]*\r?\n", re.MULTILINE)
+PLAN_FENCE = re.compile(r"(?:^|(?<=[.:。：]))[ \t]*(`{3,}|~{3,}) ?plan[ \t]*\r?\n", re.MULTILINE)
 _OTHER_FENCE = re.compile(r"^[ \t]*(`{3,}|~{3,})", re.MULTILINE)
+_BLOCK = re.compile(r"(```|~~~) ?[\w+-]*[ \t\r]*\n(.*?)(?:\1|\Z)", re.DOTALL)
 CALL_TAG = re.compile(
     r"<\|?(tool_call|function_call|function=|invoke |python_tag)|<[｜|]\s*(DSML|tool)|\[TOOL_CALLS]"
     r"|<\|channel\|>\w+ to=|\bto=functions\.|```tool_code|\bdefault_api\.\w+\(|<tool_use"
@@ -50,6 +51,11 @@ def is_quoted(before: str) -> bool:
     for fence in _OTHER_FENCE.findall(before):
         opened = ("" if fence.startswith(opened) else opened) if opened else fence
     return bool(opened)
+
+
+def has_open_fence(text: str) -> bool:
+    """Whether a fenced block has begun and not ended. A model may begin one within a line."""
+    return is_quoted("\n".join(re.findall(r"`{3,}|~{3,}", text)))
 
 
 def plan_block(text: str) -> str | None:
@@ -105,7 +111,7 @@ def looks_like_calls(text: str, functions: Collection[str]) -> bool:
     )
     if any(name in functions for pair in named for name in pair):
         return True
-    blocks = re.findall(r"```\w*\n(.*?)(?:```|\Z)", text, re.DOTALL)
+    blocks = [code for _, code in _BLOCK.findall(text)]
     for code in blocks or [text.strip("`")]:
         called = set(re.findall(r"(?<![\w.])(?<!def )(\w+)\(", code))
         defined = set(re.findall(r"\bdef (\w+)", code))

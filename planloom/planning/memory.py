@@ -5,15 +5,16 @@ import re
 import time
 from typing import Any
 
+from langchain_core.messages import BaseMessage
 from langgraph.store.base import BaseStore
 
 from planloom.plan.schema import Step
 from planloom.plan.values import fingerprint, preview, shape
 from planloom.planning.catalogue import terms
 from planloom.run import steps
-from planloom.run.results import named_values
+from planloom.run.results import named_values, value_of
 from planloom.run.run import Run
-from planloom.state import Finding, Memory
+from planloom.state import CALL_MESSAGE, Finding, Memory
 
 MAX_LESSONS = 50
 _FINDINGS, _TURNS = 30, 3
@@ -44,6 +45,45 @@ def _new_findings(run: Run) -> list[Finding]:
     return list(findings.values())
 
 
+def _text_hash(message: BaseMessage) -> str:
+    return fingerprint(message.text)[:8]
+
+
+def _new_sources(run: Run) -> dict[str, str]:
+    ids = {f"{CALL_MESSAGE}{call.call_id}-result" for _, call in run.journal.calls()}
+    messages = run.services.shared.state.get("messages", ())
+    return {m.id: _text_hash(m) for m in messages if m.id in ids or m.id == run.turn["message"]}
+
+
+def standing_findings(run: Run) -> list[Finding]:
+    """Without those of a turn whose goal or results have been removed from the thread or edited."""
+    memory, messages = run.state.get("memory", {}), run.services.shared.state.get("messages", ())
+    if not (findings := memory.get("findings")):
+        return []
+    by_id = {each.id: each for each in messages}
+
+    def stands(turn: str) -> bool:
+        if not (sources := memory.get("sources", {}).get(turn)):
+            return any(each.type == "ai" for each in messages)
+        return all(id in by_id and _text_hash(by_id[id]) == text for id, text in sources.items())
+
+    turns = set(filter(stands, {each["turn"] for each in findings}))
+    return [each for each in findings if each["turn"] in turns]
+
+
+def calls_in_findings(run: Run) -> set[str]:
+    """The ids of the messages of earlier calls whose results the planner is shown as variables."""
+    ids: set[str] = set()
+    for finding in standing_findings(run):
+        journal = run.earlier_journals[finding["turn"]]
+        value = value_of(journal, finding)
+        held = [value, *(value if isinstance(value, list) else ())]
+        for key, call in journal.calls_of(finding["key"]):
+            if call.call_id and not call.failure and journal.value(key) in held:
+                ids |= {f"{CALL_MESSAGE}{call.call_id}", f"{CALL_MESSAGE}{call.call_id}-result"}
+    return ids
+
+
 def _new_shapes(run: Run) -> dict[str, str]:
     return {
         name: preview(max((shape(each.data) for each in records[-5:]), key=len), _SHAPE_LENGTH)
@@ -66,10 +106,12 @@ def updated_memory(run: Run) -> Memory:
     """The thread's memory at the end of this turn."""
     memory, new = run.state.get("memory", {}), _new_findings(run)
     ids = {finding["id"] for finding in new}
-    findings = [each for each in memory.get("findings", ()) if each["id"] not in ids] + new
+    findings = [each for each in standing_findings(run) if each["id"] not in ids] + new
     turns = list(dict.fromkeys(finding["turn"] for finding in findings))[-_TURNS:]
+    sources = memory.get("sources", {}) | {run.turn["id"]: _new_sources(run)}
     return {
         **memory,
+        "sources": {turn: sources[turn] for turn in turns if turn in sources},
         "findings": [each for each in findings if each["turn"] in turns][-_FINDINGS:],
         "shapes": _merged(memory.get("shapes", {}), _new_shapes(run), _THREAD_SHAPES),
         "called": sorted(run.called_tools),

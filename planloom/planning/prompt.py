@@ -16,11 +16,12 @@ from planloom.plan.values.media import media_in
 from planloom.planning import catalogue
 from planloom.planning.conversation import earlier_messages, later_messages
 from planloom.planning.feedback import earlier_writes, fitted, show_round
-from planloom.planning.memory import recall
+from planloom.planning.memory import recall, standing_findings
 from planloom.redaction import is_secret
 from planloom.run.prompt_parts import goal_media, instructions, today
 from planloom.run.results import combine
 from planloom.run.run import Run
+from planloom.run.turns import is_users, messages_since_goal
 from planloom.state import FROM_USER
 from planloom.storage.records import Feedback
 
@@ -68,8 +69,8 @@ def _system(run: Run, summary: str, limit: int) -> Instructions:
 
 async def _background(run: Run, limit: int) -> Feedback:
     """What the planner starts with beside the goal."""
-    findings, inputs = run.state.get("memory", {}).get("findings", ()), run.scope.inputs
-    values = run.outside_values(run.outside_names())
+    findings, inputs = standing_findings(run), run.scope.inputs
+    values = run.outside_values({*inputs, *(each["id"] for each in findings)})
     values |= {name: "(secret)" for name, value in inputs.items() if is_secret(name, value)}
     most = min(limit // 4, _BACKGROUND)
     most = allowance([fitted(value, most)[0] for value in values.values()], most)
@@ -104,15 +105,17 @@ async def _background(run: Run, limit: int) -> Feedback:
 
 def _opening(run: Run, background: str) -> BaseMessage:
     form = run.scope.response_format
+    names = [each.name for each in messages_since_goal(run.state) if is_users(each) and each.name]
     text = sections(
         background,
         f"For the final answer: {instruction(form.schema)}" if form else None,
         f"{today(run)}\n{run.turn['request']}",
         *later_messages(run),
+        f"(Written in turn by {', '.join(names)}.)" if len({*names}) > 1 else None,
     )
-    found = {each["id"] for each in run.state.get("memory", {}).get("findings", ())}
+    found = {each["id"] for each in standing_findings(run)}
     media = [*media_in(run.outside_values(found))[-_EARLIER_IMAGES:], *goal_media(run)]
-    return with_media(HumanMessage(text), media)
+    return with_media(HumanMessage(text, name=names[0] if len({*names}) == 1 else None), media)
 
 
 def _oldest_kept(sizes: list[int], limit: int) -> int:
@@ -162,7 +165,8 @@ async def conversation(run: Run, final: bool = False) -> Conversation:
     stored = [run.journal.feedback(each["plan"]) for each in history]
     background = next(iter(stored), None) or await _background(run, limit)
     head = [_system(run, summary, limit), *earlier, _opening(run, background.text)]
-    if size_of(head) > limit * 4 // 3:
+    # A wrapper may shorten the prompt, or choose a larger model.
+    if size_of(head) > limit * 4 // 3 and not run.agent.middleware.having("wrap_model_call"):
         raise too_small("planner")
     if not history:
         return Conversation(head, background, [])

@@ -69,8 +69,8 @@ def _given_up(run: Run, refused: list[str]) -> list[str]:
     """Tools that a refused plan wanted. Words in its place do not do their work."""
     wanted: set[str] = set()
     for text in refused:
-        if "```plan" in text:
-            wanted.update(re.findall(r"(\w+)\(", text.partition("```plan")[2]))
+        if fence := re.search(r"(```|~~~)plan", text):
+            wanted.update(re.findall(r"(\w+)\(", text[fence.end() :]))
         elif '"steps"' in text or text.startswith(("{", "[")):
             wanted.update(re.findall(r'"tool"\s*:\s*"([^"]+)"', text))
     tools = [t for t in run.scope.tools.values() if wanted & {t.name, t.python_name}]

@@ -10,7 +10,7 @@ from planloom.llm.prompting import CLAIM_CHECK, data
 from planloom.llm.tokens import clip
 from planloom.plan.values import fingerprint, preview
 from planloom.run.run import Run
-from planloom.run.turns import GIVEN
+from planloom.run.turns import GIVEN, author_of
 from planloom.storage.turn_journal import reply_name
 
 _NOTHING_ASKED = "Does the request ask only for information or text, and for no action or change?"
@@ -43,12 +43,12 @@ def _is_scripted(run: Run) -> bool:
 
 def _messages(run: Run, question: str, answer: str = "") -> list[BaseMessage]:
     messages = [
-        each for each in run.state.get("messages", ()) if each.type in ("human", "ai") and each.text
+        m for m in run.state.get("messages", ()) if author_of(m) in ("human", "ai") and m.text
     ]
     ids = [each.id for each in messages]
     at = ids.index(run.turn["message"]) if run.turn["message"] in ids else 0
     # A request such as "yes, do that" means nothing by itself.
-    before = [f"{each.type}: {preview(each.text, 400)}" for each in messages[max(at - 2, 0) : at]]
+    before = [f"{author_of(m)}: {preview(m.text, 400)}" for m in messages[max(at - 2, 0) : at]]
     asked = question_for_judge(
         question,
         "Said before: " + data("\n".join(before)) if before else None,

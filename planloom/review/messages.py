@@ -9,6 +9,7 @@ from planloom.calls.transcript import call_id_of, is_free
 from planloom.llm.prompting import sections
 from planloom.llm.structured import Format
 from planloom.plan.values import is_chinese
+from planloom.run.results import plan_output
 from planloom.run.run import Run
 from planloom.state import CALL_MESSAGE, Outcome
 from planloom.storage.records import ReplyRecord
@@ -30,8 +31,13 @@ def outcome_footer(run: Run, outcome: Outcome, lines: list[str]) -> str:
 
 def _reply_with(run: Run, text: str) -> ReplyRecord | None:
     """The model's reply that the answer begins with, if a model wrote it."""
+    return next((each for each in _replies(run) if each.text and text.startswith(each.text)), None)
+
+
+def _replies(run: Run) -> list[ReplyRecord]:
+    """Those that may be the answer or its plan, the latest first."""
     replies = (each for each in run.journal.replies() if each.role in ("planner", "respond"))
-    return next((each for each in replies if each.text and text.startswith(each.text)), None)
+    return sorted(replies, key=lambda reply: -reply.end)
 
 
 def _answer_call(run: Run, text: str) -> dict[str, Any]:
@@ -74,18 +80,41 @@ def as_schema_call(run: Run, answer: AIMessage) -> list[AnyMessage]:
     return [answer.model_copy(update={"tool_calls": [call]}), result]
 
 
+class RejectedError(Exception):
+    """`after_model` has removed the answer, or has asked for another."""
+
+    def __init__(self, by: str, feedback: str | None) -> None:
+        """`feedback` is for the planner, if the hook wants another answer."""
+        super().__init__(f"{by} rejected the answer")
+        self.feedback = feedback
+
+
 async def reviewed_by_hooks(run: Run, text: str) -> str:
-    """An answer that code has worded goes through `after_model`, as a model's own has."""
+    """An answer that code has worded goes through `after_model`, as a model's own has.
+
+    Raises RejectedError if it must not be sent.
+    """
     reviewers = run.agent.middleware.call_reviewers
-    if not (reviewers and text) or run.scope.parent or _reply_with(run, text):
+    if not (reviewers and text) or run.scope.parent or _is_models_own(run, text):
         return text
     review = await reviewed_reply(run, AIMessage(text, id=run.node_run_id), reviewers)
+    if (jump := review.jump) and jump.to == "model":
+        raise RejectedError(jump.by, sections(*(each.text for each in review.added)))
     said = [each for each in (review.reply, *review.added) if isinstance(each, AIMessage)]
-    return said[-1].text if said else ""
+    if not said:
+        raise RejectedError(jump.by if jump else "middleware", None)
+    return said[-1].text
+
+
+def _is_models_own(run: Run, text: str) -> bool:
+    """A plan's answer may begin with the words of an earlier reply, and is not that reply."""
+    reply = _reply_with(run, text)
+    by_plan = plan_output(run.journal, run.steps, run.plan_id).answer
+    return bool(reply and (reply.text == text or not (by_plan and text.startswith(by_plan))))
 
 
 def answer_message(run: Run, text: str, added: str, message_id: str) -> AIMessage:
-    """With the citations of the model that wrote it, and the whole turn's usage."""
+    """With the citations and metadata of the reply that it came from, and the turn's usage."""
     content: Any = sections(text, added)
     reply = _reply_with(run, text)
     blocks = [each for each in (reply and reply.blocks) or () if isinstance(each, dict)]
@@ -98,6 +127,11 @@ def answer_message(run: Run, text: str, added: str, message_id: str) -> AIMessag
     if usage["cached_tokens"]:
         counts["input_token_details"] = {"cache_read": usage["cached_tokens"]}
     known = usage["calls"] and None not in counts.values()
+    source = reply or next(iter(_replies(run)), None)
     return AIMessage(
-        content, id=message_id, name=run.agent.name, usage_metadata=counts if known else None
+        content,
+        id=message_id,
+        name=run.agent.name,
+        usage_metadata=counts if known else None,
+        response_metadata=dict(source.metadata) if source else {},
     )

@@ -5,6 +5,8 @@ import re
 
 from planloom.calls.streaming import TextStream, has_stream_listener
 from planloom.llm.client import Listener
+from planloom.plan.replies import has_open_fence
+from planloom.planning.reading import is_garbled_call
 from planloom.review import citations, claims
 from planloom.run.run import Run
 
@@ -13,18 +15,18 @@ STREAMED = "planloom-spoken-"
 _FIRST_WORDS = 60
 """So many characters are held back, to see whether they lead up to a plan or were reasoning."""
 _NO_ANSWER = re.compile(
-    r"""^[{\[`]|``` ?plan|\{\s*["'](steps|tool|name)["']|</think>|<[｜|]|<(tool_call|function)"""
+    r"""^[{\[`]|(```|~~~) ?plan|\{\s*["'](steps|tool|name)["']|</think>|<[｜|]"""
+    r"|<(tool_call|function)"
 )
-_UNDECIDED = re.compile(r"[`{<][^\n]{0,12}\Z")
+_UNDECIDED = re.compile(r"[`~{<][^\n]{0,12}\Z")
 _CHECK_AFTER_SECONDS = 0.05
 
 
 def can_stream_answer(run: Run) -> bool:
     """Whether the answer goes out as a model writes it."""
-    edited = run.agent.middleware.having("after_model") or run.agent.middleware.having(
-        "after_agent"
+    reviewed = (
+        run.settings.refine or run.agent.checks.answer or run.agent.middleware.may_edit_answer
     )
-    reviewed = run.settings.refine or run.agent.checks.answer or edited
     return not (reviewed or run.scope.parent or run.response_format or citations.expected(run))
 
 
@@ -43,7 +45,7 @@ class AnswerStreamer(Listener):
         if self._muted or (self._timer and not self._streams):
             return
         self._held += text
-        if _NO_ANSWER.search(f"{self.streamed[:1]}{self._held}") or claims.is_suspect(self._run):
+        if self._is_no_answer() or claims.is_suspect(self._run):
             self._muted = True
             self.close()
         elif self.streamed or len(self._held) >= _FIRST_WORDS // (1 if self._held.isascii() else 3):
@@ -53,8 +55,19 @@ class AnswerStreamer(Listener):
             )
             undecided = _UNDECIDED.search(self._held)
             end = undecided.start() if undecided else len(self._held.rstrip())
+            # Only a whole block shows whether it is an example or a try at a plan.
+            if has_open_fence(self._held) or has_open_fence(self._held[:end]):
+                return
             self._say(self._held[:end])
             self._held = self._held[end:]
+
+    def _is_no_answer(self) -> bool:
+        if _NO_ANSWER.search(f"{self.streamed[:1]}{self._held}"):
+            return True
+        has_block = "```" in self._held or "~~~" in self._held
+        return (
+            has_block and not has_open_fence(self._held) and is_garbled_call(self._run, self._held)
+        )
 
     def _say(self, text: str) -> None:
         if text and self._streams:

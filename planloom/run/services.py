@@ -81,6 +81,7 @@ class Services:
         self.overrides_restored = False
         self.shared, self.hooks = SharedState(agent.channels), asyncio.Lock()
         self.prepared_calls: set[str] = set()
+        self.results_as_edited: dict[str, tuple[str, str]] = {}
         """The scopes whose next model call has had its `before_model` hooks."""
         self.limited_requests = asyncio.Lock()
         self.stop: StopError | None = None

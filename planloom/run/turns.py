@@ -1,18 +1,35 @@
 """The state that a turn or a sub-goal starts with."""
 
-from langchain_core.messages import AnyMessage
+from langchain_core.messages import AnyMessage, BaseMessage, ChatMessage
 
 from planloom.state import State
 from planloom.storage.database import FORMAT
 
 GIVEN = "given"
 """The id of a plan that the caller gave."""
+_TYPES = {
+    "user": "human",
+    "assistant": "ai",
+    "AIMessageChunk": "ai",
+    "developer": "system",
+    "function": "tool",
+}
+
+
+def author_of(message: BaseMessage) -> str:
+    """The type of a message, or the type that a `ChatMessage`'s role stands for."""
+    kind = message.role if isinstance(message, ChatMessage) else message.type
+    return _TYPES.get(kind, kind)
+
+
+def is_users(message: BaseMessage) -> bool:
+    return author_of(message) == "human"
 
 
 def goal_messages(messages: list[AnyMessage]) -> list[AnyMessage]:
     """The user's messages at the end."""
     start = len(messages)
-    while start and messages[start - 1].type == "human":
+    while start and is_users(messages[start - 1]):
         start -= 1
     return messages[start:]
 

@@ -189,6 +189,8 @@ class ReplyRecord(Record):
     """It came from one of LangChain's fake models."""
     blocks: list[Any] | None = None
     """Its content blocks, with their citations."""
+    metadata: dict[str, Any] = field(default_factory=dict)
+    """Its `response_metadata`, if it may be the answer or the answer's plan."""
     estimate: int = 0
     """Of its tokens, for an endpoint that reports none."""
     step: str = ""

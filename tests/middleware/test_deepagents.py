@@ -3,8 +3,11 @@
 import pytest
 from deepagents.backends import FilesystemBackend, StateBackend
 from deepagents.middleware import FilesystemMiddleware, MemoryMiddleware, SkillsMiddleware
+from deepagents.middleware.summarization import SummarizationMiddleware
 
+from planloom import UsageError
 from tests.core.kit import THREAD, agent, answer, python, say, status
+from tests.middleware.kit import fake
 
 
 @pytest.fixture
@@ -66,3 +69,20 @@ def test_a_large_result_stays_whole_for_the_plans_code():
 
     graph, _ = agent([export], middleware=[FilesystemMiddleware(backend=StateBackend())])
     assert answer(graph.invoke({"plan": "answer(str(len(export())))"})) == "50000"
+
+
+def test_a_huge_message_is_moved_to_a_file_that_the_plan_can_read():
+    log = "line of log\n" * 20_000 + "disk full\n" + "line of log\n" * 20
+    plan = python('found = grep("disk full")', "t = think('Why?', found)")
+    hooks = [FilesystemMiddleware(backend=StateBackend())]
+    graph, model = agent([], plan, "Disk.", "The disk.", "Yes.", saved=True, middleware=hooks)
+    assert status(graph.invoke(say(log), THREAD)) == "done"
+    state = graph.invoke(say("Sure?"), THREAD)
+    (path,) = state["files"]
+    assert all(path in prompt and len(prompt) < 30_000 for prompt in model.prompts)
+    assert [each.text for each in state["messages"] if each.type == "human"] == [log, "Sure?"]
+
+
+def test_summarization_by_position_is_refused_with_what_to_use():
+    with pytest.raises(UsageError, match=r"langchain\.agents\.middleware"):
+        agent([], middleware=[SummarizationMiddleware(fake(), backend=StateBackend())])
