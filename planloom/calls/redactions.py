@@ -65,7 +65,7 @@ async def without_redacted(run: Run, messages: Sequence[BaseMessage]) -> list[Ba
 
 async def _results_as_left(run: Run) -> list[Edit]:
     """Of every result that a prompt may draw on."""
-    state, root = run.services.shared.state, run.root
+    state, root, editors = run.services.shared.state, run.root, run.agent.middleware.result_editors
     thread = {m.tool_call_id: m.text for m in state.get("messages", ()) if m.type == "tool"}
     results: list[Edit] = []
     unseen: dict[str, CallRecord] = {}
@@ -77,12 +77,12 @@ async def _results_as_left(run: Run) -> list[Edit]:
             name = f"{turn}/{key}/{call.end}"
             if (left := thread.get(journal.native_id(call.call_id) or call.call_id)) is not None:
                 results.append((shown := result_text(run, call), left))
-                if _whole_text(call) in shown:
+                if not editors or _whole_text(call) in shown:
                     continue
                 if shown != left:
                     edited.add(name)
             unseen[name] = call
-    if not run.agent.middleware.result_editors:
+    if not editors:
         return results
     known = run.services.results_as_edited
     async with run.services.hooks:

@@ -1,4 +1,4 @@
-"""Tool calls as messages, for chat pages and evaluators. The planner does not read these."""
+"""Tool calls as messages, for chat pages, evaluators and the planner of a later turn."""
 
 import uuid
 from collections import Counter

@@ -1,5 +1,7 @@
 """The thread before this turn's goal, with its older part summarised once it grows too long."""
 
+from itertools import pairwise
+
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from planloom.calls.condensing import condense
@@ -20,7 +22,10 @@ def _unsummarised(run: Run) -> tuple[str, list[BaseMessage]]:
     end = ids.index(run.turn["message"]) if run.turn["message"] in ids else len(ids)
     start = ids.index(last) + 1 if (last := memory.get("summarised")) in ids[:end] else 0
     start = start if start == memory.get("summarised_count", start) else 0
-    shown_elsewhere = calls_in_findings(run)
+    shown_elsewhere: set[str | None] = {*calls_in_findings(run)}
+    # The result of a call of the answer's schema is for the caller.
+    pairs = (pair for pair in pairwise(messages) if str(pair[0].id).endswith(ANSWER_MESSAGE))
+    shown_elsewhere |= {after.id for _, after in pairs if after.type == "tool"}
     if end == len(ids):  # a given plan has no goal to mark where its own calls begin
         own = {f"{CALL_MESSAGE}{call.call_id}" for _, call in run.journal.calls()}
         shown_elsewhere |= own | {f"{id}-result" for id in own}
