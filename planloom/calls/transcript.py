@@ -1,4 +1,4 @@
-"""Tool calls as messages, for chat pages and evaluators. The planner does not read these."""
+"""Tool calls as messages, for chat pages, evaluators and the planner of a later turn."""
 
 import uuid
 from collections import Counter
@@ -85,6 +85,11 @@ def state_for(run: Run, call: Call, call_id: str) -> dict[str, Any]:
     state = run.services.shared.state
     request = _call_message(run, call_id, call.tool.name, shorten_args(call.args))
     return {**state, "messages": [*state.get("messages", ()), request]}
+
+
+def result_text(run: Run, record: CallRecord) -> str:
+    """The text of a call's `ToolMessage`, before any hook has edited it."""
+    return _tool_message(run, record).text
 
 
 def _is_short_content(value: object) -> bool:
