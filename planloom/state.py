@@ -144,6 +144,14 @@ class Round(TypedDict):
     note: ReplanReason | None
 
 
+class CutOff(TypedDict):
+    """A run of a node that never ended."""
+
+    node: str
+    edited: list[str]
+    """The user's own keys that the caller has set since it began."""
+
+
 class TurnRequest(TypedDict):
     """What a caller sent, once it has been read. A given plan and inputs are in the journal."""
 
@@ -160,6 +168,7 @@ class TurnRequest(TypedDict):
     open_turn: str | None
     """An earlier turn whose writes may carry over."""
     open_turn_done: bool
+    cut_off: NotRequired[list[CutOff]]
     settings: dict[str, Any]
     context: dict[str, str]
 

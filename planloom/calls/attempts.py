@@ -19,10 +19,11 @@ from planloom.adapter.returned_errors import ReturnedError, failure_sign, return
 from planloom.adapter.tool import ToolResult
 from planloom.adapter.tool_errors import classify, describe
 from planloom.approvals.interrupts import asked_again, with_answers
+from planloom.calls.history import state_for
 from planloom.calls.model import call_until_valid, exchange
 from planloom.calls.model_wrappers import tools_offered
 from planloom.calls.tool_middleware import MiddlewareError, WordedError, WrappedCall
-from planloom.calls.transcript import shown_id, state_for
+from planloom.calls.transcript import shown_id
 from planloom.compat import ToolScope, recursion_limit_of
 from planloom.errors import ModelError
 from planloom.failures import FailureCode, StepError

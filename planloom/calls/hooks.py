@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from langchain_core.messages import AIMessage, BaseMessage
 
 from planloom.adapter.middleware import Hook, call_hook, declares_jump
+from planloom.calls.history import hook_state
 from planloom.failures import StopError
 from planloom.run.run import Run
 from planloom.run.shared_state import StateDraft, changes_in
@@ -40,8 +41,9 @@ async def run_hooks(
 ) -> Jump | None:
     """Apply each hook's update to the draft, up to the first hook that jumps."""
     for each in run.agent.middleware.having(hook) if only is None else only:
-        state, is_sync = dict(draft.state), run.services.is_sync
-        update = await call_hook(each, hook, is_sync, run.user_runtime, state, run.config)
+        is_sync = run.services.is_sync
+        with hook_state(run, hook, draft) as state:
+            update = await call_hook(each, hook, is_sync, run.user_runtime, state, run.config)
         draft.apply(changes := changes_in(update))
         target = dict(changes).get("jump_to")
         # LangChain ignores a jump that is not declared, and a hook may count on that to end.

@@ -10,6 +10,7 @@ from langchain_core.tools import BaseTool
 
 from planloom.adapter.middleware import Handler, call_wrapper, is_kind
 from planloom.adapter.tool import Tool
+from planloom.calls.history import state_with_calls
 from planloom.calls.tool_search import Deferred, ToolSearch
 from planloom.errors import UsageError
 from planloom.llm.client import Role
@@ -68,7 +69,7 @@ async def through_wrappers(
         # Without those that middleware added to an earlier request, which it may now withhold.
         tools=[t.original for t in tools if t.name != LOOKUP and t.name in run.agent.tools],
         response_format=form.strategy if form else None,
-        state=dict(run.services.shared.state),  # type: ignore[arg-type]
+        state=state_with_calls(run),  # type: ignore[arg-type]
         runtime=run.user_runtime,
     )
     return await handler(request), changes

@@ -17,9 +17,9 @@ from planloom.adapter.invocation import unwrapped
 from planloom.adapter.middleware import Handler, call_wrapper, is_kind
 from planloom.adapter.tool import Tool, ToolResult
 from planloom.adapter.tool_errors import classify, handled_text
+from planloom.calls.history import state_for
 from planloom.calls.hooks import MiddlewareStop, reviewed_reply
 from planloom.calls.model_wrappers import tools_offered
-from planloom.calls.transcript import state_for
 from planloom.errors import UsageError
 from planloom.plan.values import as_text, plain
 from planloom.plan.values.media import media_in

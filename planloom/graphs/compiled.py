@@ -16,6 +16,7 @@ from planloom.calls.streaming import without_raw_replies
 from planloom.concurrency import iterate, wait_for
 from planloom.errors import UsageError
 from planloom.graphs import contexts
+from planloom.graphs.cut_off import cut_off_nodes
 from planloom.graphs.live_values import LiveValues, wants_values
 from planloom.graphs.nesting import BOOKMARK, BOOKMARK_JOURNAL, Bookmark
 from planloom.graphs.requests import Incoming, accept, with_open_turn
@@ -134,7 +135,7 @@ class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
             chosen = self._chosen_settings(options.get("context"), context, merged)
             if "turn" in before and (not incoming or is_unfinished(before)):
                 chosen = upgrade_state(before)["turn"]["settings"] | chosen
-            if not incoming and before.get("turn", {}).get("next", "__end__") != "__end__":
+            if not incoming and _has_next_node(before):
                 now = contexts.hashes_of(context, thread)
                 contexts.require_same(before["turn"].get("context", {}), now)
 
@@ -154,6 +155,9 @@ class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
                     request = with_open_turn(await accept(services, incoming, turn), before)
                     request |= {"settings": chosen, "context": contexts.hashes_of(context, thread)}
                     keys = input.keys() & self.schemas.input_keys
+                    if saver and not nested and _has_next_node(before):
+                        own_keys = self.schemas.own_keys
+                        request["cut_off"] = await cut_off_nodes(saver, merged, own_keys, keys)
                     input = {key: input[key] for key in keys}
                     input |= {"messages": incoming.messages, "request": request}
                 if saver:
@@ -173,7 +177,7 @@ class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
         if "turn" not in before:
             return False
         same_plan = incoming.plan and before["turn"].get("received") == incoming.fingerprint
-        if same_plan and is_unfinished(before):
+        if same_plan and (is_unfinished(before) or before["turn"].get("next") == "after_agent"):
             return True
         if not incoming.named or incoming.named[-1] is not incoming.messages[-1]:
             return False
@@ -215,6 +219,10 @@ class PlanGraph(CompiledStateGraph[State, Any, Any, Output]):
 
     async def adelete_thread(self, thread_id: str) -> None:
         await self._threads.delete(thread_id)
+
+
+def _has_next_node(state: State) -> bool:
+    return state.get("turn", {}).get("next", "__end__") != "__end__"
 
 
 def _starts_a_turn(update: Any) -> bool:

@@ -1,18 +1,22 @@
 """Between LangGraph and a node: building its `Run`, and turning its update into writes."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any, cast
 
+from langchain_core.messages import AnyMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
-from planloom.calls import streaming
+from planloom.calls import streaming, transcript
+from planloom.calls.history import load_counted_calls
 from planloom.calls.model_wrappers import restore_overrides
 from planloom.failures import StopError
+from planloom.graphs.cut_off import node_run_id_at, unsaved_changes
 from planloom.graphs.nesting import BOOKMARK
 from planloom.graphs.requests import request_from_state, services_for_bare_graph
 from planloom.llm.client import PromptTooLongError
+from planloom.nodes.agent_hooks import after_agent
 from planloom.nodes.executor import executor
 from planloom.nodes.intake import intake
 from planloom.plan.values import fingerprint
@@ -21,6 +25,7 @@ from planloom.run import steps
 from planloom.run.agent import Agent
 from planloom.run.run import SCOPE, SERVICES, Run, Scope
 from planloom.run.services import Services
+from planloom.run.shared_state import Change
 from planloom.state import CALL_MESSAGE, Node, State, Update, plan_change
 from planloom.storage.migrations import is_old, upgrade_state
 from planloom.storage.records import SubGoalRecord
@@ -31,8 +36,8 @@ SubGoalGraph = Callable[[], Runnable[Any, Any]]
 _WRITTEN_IF_CHANGED = ("plan", "revisions", "memory", "usage")
 
 
-def intake_node(agent: Agent) -> Any:
-    async def node(state: Any, config: RunnableConfig, runtime: Runtime[Any]) -> Update:
+def intake_node(agent: Agent, subgoal_graph: SubGoalGraph) -> Any:
+    async def node(state: Any, config: RunnableConfig, runtime: Runtime[Any]) -> Any:
         update: Update = {}
         if not (services := config["configurable"].get(SERVICES)):
             services = update["services"] = services_for_bare_graph(agent, config, runtime.context)
@@ -42,7 +47,11 @@ def intake_node(agent: Agent) -> Any:
         request = request or await request_from_state(services, state)
         before = upgrade_state(state)
         kept: Update = {"memory": before["memory"]} if is_old(state) else {}
-        return update | kept | await intake(services, before, request)
+        changes: list[Change] = []
+        if request.get("cut_off") and await services.has_journal(before["turn"]):
+            last = await _run_of(before, config, runtime, subgoal_graph)
+            changes = unsaved_changes(last, request)
+        return _with_changes(update | kept | await intake(services, before, request), changes)
 
     return node
 
@@ -55,8 +64,12 @@ def graph_node(function: NodeFunction, edges: Collection[str], subgoal_graph: Su
         if bookmark := config["configurable"].get(BOOKMARK):
             await bookmark.keep(run.turn["id"])
         run.services.shared.enter(run.state, run.journal, run.node_run_id)
+        await _recall_calls(run)
         await restore_overrides(run)
         update = _along(edges, await _update_from(function, run))
+        # Nothing may come after the answer.
+        if function is not after_agent and (strays := _strays(run, update)):
+            update["messages"] = [*strays, *update.get("messages", ())]
         changes = run.services.shared.leave()
         await run.journal.flush()
         if update["turn"]["next"] == "__end__":
@@ -64,16 +77,28 @@ def graph_node(function: NodeFunction, edges: Collection[str], subgoal_graph: Su
             if bookmark:
                 await bookmark.finish(run.after(update).state)
         _send_whole_messages(run, update)
-        writes = _writes(state, run, update)
-        changes = [(key, value) for key, value in changes if key == "messages" or key not in writes]
-        # Each of the others' changes is a write of its own, for its key's reducer.
-        return (
-            [*(Command(update={k: v}) for k, v in changes), Command(update=writes)]
-            if changes
-            else writes
-        )
+        return _with_changes(_writes(state, run, update), changes)
 
     return node
+
+
+def _with_changes(writes: Mapping[str, Any], changes: list[Change]) -> Any:
+    """Each change by middleware or a tool is a write of its own, for its key's reducer."""
+    own = [{key: value} for key, value in changes if key == "messages" or key not in writes]
+    return [Command(update=each) for each in (*own, writes)] if own else writes
+
+
+async def _recall_calls(run: Run) -> None:
+    """Find in the journal the calls that the thread's messages lack."""
+    if not run.services.calls.has_begun:
+        run.services.calls.has_begun = True
+        transcript.recall(run, transcript.steps_begun_by(run.journal, run.node_run_id))
+    await load_counted_calls(run)
+
+
+def _strays(run: Run, update: Update) -> list[AnyMessage]:
+    thread = [*run.state.get("messages", ()), *update.get("messages", ())]
+    return transcript.stray_messages(run.after(update | {"messages": thread}))
 
 
 def _send_whole_messages(run: Run, update: Update) -> None:
@@ -134,8 +159,7 @@ async def _run_of(
     else:
         scope = Scope(services.tools, opened.journal.inputs, services.agent.response_format)
         assert runtime.execution_info
-        # A resume starts from the same checkpoint, and a fork from a new one.
-        node_run_id = fingerprint(runtime.execution_info.checkpoint_id)[:10]
+        node_run_id = node_run_id_at(runtime.execution_info.checkpoint_id)
     turns = {finding["turn"] for finding in state.get("memory", {}).get("findings", ())}
     plan_id = turn["history"][-1]["plan"] if turn["history"] else ""
     states = [

@@ -13,6 +13,7 @@ from langchain_core.runnables import RunnableConfig
 from planloom.compat import has_checkpointer
 from planloom.environment import read_text
 from planloom.errors import PlanError, UsageError
+from planloom.llm.prompting import media_of
 from planloom.plan.expressions import ExpressionError
 from planloom.plan.header import apply_header
 from planloom.plan.inputs import with_inputs
@@ -28,6 +29,8 @@ from planloom.run.turns import GIVEN, goal_messages
 from planloom.settings import chosen_for_run, for_run
 from planloom.state import State, TurnRequest
 from planloom.storage.records import PlanRecord
+
+_ONLY_MEDIA = "(The user sent an attachment, with no text.)"
 
 
 def read_messages(given: Any) -> list[AnyMessage]:
@@ -74,8 +77,11 @@ class Incoming:
         self.goal = plain("\n\n".join(each.text for each in goal_messages(messages)).strip())
         self.inputs = _read_inputs(given.get("inputs") or {})
         self.plan = given.get("plan") if given.get("plan") != {} else None
-        if self.goal and _is_from_state(self.plan):
+        has_media = any(map(media_of, goal_messages(messages)))
+        if (self.goal or has_media) and _is_from_state(self.plan):
             self.plan = None  # chat clients send the whole state back with each new message
+        if has_media and not self.goal and self.plan is None:
+            self.goal = _ONLY_MEDIA
         if self.plan is not None and not may_give_plan:
             raise UsageError(
                 "This agent takes no plans from a server's clients: send a goal in `messages`, "
@@ -168,6 +174,8 @@ async def request_from_state(services: Services, state: State) -> TurnRequest:
 def with_open_turn(request: TurnRequest, before: State) -> TurnRequest:
     """Name the thread's last turn, if the new one must know of its writes."""
     outcome, carries = before.get("outcome"), before.get("memory", {}).get("carries_writes")
+    if before.get("turn", {}).get("next") == "after_agent":
+        outcome = None  # the caller got an error or a pause, and may well try again
     done = bool(outcome and outcome["status"] == "done")
     if "turn" not in before or (carries is False and outcome) or (done and not carries):
         return request

@@ -59,7 +59,7 @@ def wire(graph: StateGraph[Any, Any, Any, Any], agent: Agent) -> None:
         nodes["after_agent"] = agent_hooks.after_agent
         edges["after_agent"] = {"again": "planner", "answer": END}
         edges["respond"] = EDGES["respond"] | {"answer": "after_agent"}
-    graph.add_node("intake", intake_node(agent))
+    graph.add_node("intake", intake_node(agent, _subgoal_graph))
     graph.add_edge(START, "intake")
     _add_nodes(graph, nodes, edges)
 

@@ -34,6 +34,9 @@ async def executor(run: Run) -> Update:
             "plan": {**run.plan, "steps": states}
         }
 
+    ran = {step["key"] for step in states if steps.is_open(step)}
+    if not run.scope.parent:
+        transcript.recall(run, ran)
     scheduler = Scheduler(run, pause_at=check_due_at(run))
     for state in states:
         scheduler.add(state)
@@ -41,7 +44,6 @@ async def executor(run: Run) -> Update:
         claims.begin(run)
     states, questions = await scheduler.finish()
     update: Update = {"plan": _with_output(run.after({"plan": {**run.plan, "steps": states}}))}
-    ran = [new for new, old in zip(states, run.steps, strict=True) if steps.is_open(old)]
     if not run.scope.parent and (messages := list(transcript.new_messages(run, ran))):
         update["messages"] = messages
     items = (item for job in scheduler.jobs.values() for item in job.items)

@@ -88,9 +88,7 @@ def tool_runtime(run: Run, call_id: str, config: Any) -> ToolRuntime[Any, Any]:
         stream_writer=runtime.stream_writer,
         tool_call_id=call_id,
         store=runtime.store,
-        tools=[tool.original for tool in run.scope.tools.values()]
-        if run.agent.middleware.is_active
-        else [],
+        tools=[tool.original for tool in run.scope.tools.values()],
         execution_info=runtime.execution_info,
         server_info=runtime.server_info,
     )

@@ -211,6 +211,8 @@ class Run:
         record.end = self.meter.clock()
         record.start = record.start or record.end
         self.meter.count_call(record)
+        if record.tool and (record.tries or record.call_id):
+            self.services.calls.ended.append((key, record))
         await self.journal.put_call(key, record)
 
     def emit(self, kind: str, **fields: Any) -> None:

@@ -1,7 +1,7 @@
 """What lives for one invocation of the graph: its journals, its sandbox and its calls."""
 
 import asyncio
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from queue import Queue, SimpleQueue
@@ -14,6 +14,7 @@ from planloom.failures import StopError
 from planloom.llm.client import Role, too_small
 from planloom.run.agent import Agent
 from planloom.run.budget import Meter
+from planloom.run.call_log import CallLog
 from planloom.run.ledger import Ledger
 from planloom.run.pacing import Pacer
 from planloom.run.shared_state import SharedState
@@ -21,7 +22,6 @@ from planloom.settings import Settings
 from planloom.state import Turn
 from planloom.storage.database import Database, damaged
 from planloom.storage.journal import Journal
-from planloom.storage.records import CallRecord
 from planloom.storage.turn_journal import TurnJournal
 
 _GRACE_SECONDS = 2
@@ -85,9 +85,7 @@ class Services:
         self.limited_requests = asyncio.Lock()
         self.stop: StopError | None = None
         """Middleware has ended the run, which holds for sub-goals and their parents alike."""
-        self.shown_calls: Counter[tuple[str, str]] = Counter()
-        self.unrecorded_calls: dict[str, tuple[str, CallRecord]] = {}
-        """By call id: those that were refused or are in doubt, until they become messages."""
+        self.calls = CallLog()
         self.closing = False
         self.writing: set[str] = set()
         """The calls that are between a write's intent and its record."""
@@ -112,10 +110,13 @@ class Services:
 
     async def open_stored(self, turn: Turn) -> OpenTurn:
         """Going on without the journal would repeat writes, so its loss stops the run."""
-        opened = await self.open(turn["id"])
-        if turn["history"] and not opened.journal.plan(turn["history"][-1]["plan"]):
+        if not await self.has_journal(turn):
             raise damaged(self.thread, "its journal is missing")
-        return opened
+        return await self.open(turn["id"])
+
+    async def has_journal(self, turn: Turn) -> bool:
+        journal = await self.journal(turn["id"])
+        return not turn["history"] or bool(journal.plan(turn["history"][-1]["plan"]))
 
     def tool_for(self, given: BaseTool) -> Tool:
         if given.name not in self.tools:

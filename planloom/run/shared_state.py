@@ -4,8 +4,9 @@ A node runs many hooks and calls, and each must see what the earlier ones wrote.
 are applied here at once, journalled for a replay, and handed to the graph when the node ends.
 """
 
+import itertools
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from langchain_core.messages import BaseMessage, convert_to_messages
@@ -40,13 +41,24 @@ def changes_in(update: Any) -> list[Change]:
     return list(update.items() if isinstance(update, Mapping) else update or ())
 
 
+def journalled_changes(journal: TurnJournal, node_run_id: str) -> Iterator[list[Change]]:
+    """What a run of a node has committed, commit by commit."""
+    for number in itertools.count():
+        if not (stored := journal.state_change(node_run_id, number)):
+            return
+        yield [(key, value) for key, value in deserialize(stored)]
+
+
 class StateDraft:
     """A view of the state with changes of its own, which count only once they are committed."""
 
     def __init__(
-        self, state: Mapping[str, Any], channels: Mapping[str, BaseChannel[Any, Any, Any]]
+        self,
+        state: Mapping[str, Any],
+        channels: Mapping[str, BaseChannel[Any, Any, Any]],
+        lent: Collection[str | None] = (),
     ):
-        self.state, self._channels = dict(state), channels
+        self.state, self._channels, self._lent = dict(state), channels, lent
         self.changes: list[Change] = []
 
     def apply(self, changes: Iterable[Change]) -> None:
@@ -55,6 +67,9 @@ class StateDraft:
                 # With their ids, so that applying them again gives the same messages.
                 value = convert_to_messages(value if isinstance(value, list) else [value])
                 value = [each if each.id else _with_id(each) for each in value]
+                if any(each.id in self._lent for each in value):
+                    own = {each.id for each in self.state.get(key, ())}
+                    value = [each for each in value if each.id in own or each.id not in self._lent]
                 self.state[key] = add_messages(self.state.get(key, []), value)
             elif key in self._channels:
                 spec = self._channels[key]
@@ -82,6 +97,8 @@ def _with_id(message: BaseMessage) -> BaseMessage:
 class SharedState:
     def __init__(self, channels: Mapping[str, BaseChannel[Any, Any, Any]]) -> None:
         self._channels = channels
+        self.lent: set[str | None] = set()
+        """The ids of calls that readers were shown. Handing one back adds nothing to the thread."""
         self._view = StateDraft({}, channels)
         self._node: tuple[TurnJournal, str] | None = None
         self._between_nodes: list[Change] = []
@@ -92,17 +109,17 @@ class SharedState:
         return self._view.state
 
     def draft(self) -> StateDraft:
-        return StateDraft(self.state, self._channels)
+        return StateDraft(self.state, self._channels, self.lent)
 
     def enter(self, state: Mapping[str, Any], journal: TurnJournal, node_run_id: str) -> None:
         """A node begins. One that is run again finds the changes that it had made."""
         self._view, self._node, self._count = (
-            StateDraft(state, self._channels),
+            StateDraft(state, self._channels, self.lent),
             (journal, node_run_id),
             0,
         )
-        while stored := journal.state_change(node_run_id, self._count):
-            self._view.apply(map(tuple, deserialize(stored)))
+        for changes in journalled_changes(journal, node_run_id):
+            self._view.apply(changes)
             self._count += 1
         late, self._between_nodes = self._between_nodes, []
         self.commit(late)

@@ -200,6 +200,9 @@ class TurnJournal:
     def writes(self) -> Iterator[Write]:
         return (write for _, write in self._all(Write, "write/"))
 
+    def find_write(self, key: str) -> Write | None:
+        return self._get(Write, key)
+
     def stage_write(self, write: Write) -> None:
         self._stage(write.key, write)
 
