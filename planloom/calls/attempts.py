@@ -159,7 +159,7 @@ async def _invoke(
     if call.tool.name == LOOKUP:
         offered = tools_offered(run, call.site.origin[-1].plan)
         runtime.tools = [run.scope.tools[n].original for n in offered or run.scope.tools]
-    elif call.tool.signature.hidden:
+    elif call.tool.signature.hidden and not run.agent.middleware.is_active:
         runtime.state = state_for(run, call, key)
     if not run.agent.middleware.is_active or call.tool.name == LOOKUP:
         return await call.tool.call(call.args, call_id, key, config, runtime)

@@ -6,10 +6,10 @@ few. A guard needs each of them at once, so they are written out here when it re
 
 import contextlib
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from langchain_core.messages import AnyMessage
+from langchain_core.messages import AIMessage, AnyMessage, ToolCall
 from langgraph.prebuilt import InjectedState, ToolRuntime
 
 from planloom.calls import transcript
@@ -18,7 +18,10 @@ from planloom.run.call import Call
 from planloom.run.call_log import History, KeyedCall
 from planloom.run.run import Run
 from planloom.run.shared_state import StateDraft
+from planloom.state import CALL_MESSAGE
 from planloom.storage.turn_journal import TurnJournal
+
+_RUNNING = f"{CALL_MESSAGE}running"
 
 
 def _filled(name: str) -> Any:
@@ -79,6 +82,13 @@ def _has_readers(run: Run) -> bool:
 
 def all_messages(run: Run, thread: list[AnyMessage]) -> list[AnyMessage]:
     """A new list of the thread's messages, and of the calls that it counts or has yet to get."""
+    return _read(run, thread, ())[0]
+
+
+def _read(
+    run: Run, thread: list[AnyMessage], begun: Iterable[AIMessage]
+) -> tuple[list[AnyMessage], list[ToolCall]]:
+    """All the messages, and those of the calls that had begun which are still not among them."""
     log = run.services.calls
     with log.lock:
         history = log.history
@@ -88,7 +98,8 @@ def all_messages(run: Run, thread: list[AnyMessage]) -> list[AnyMessage]:
         history.taken += len(new)
         for call in new:
             _add(history, _written_out(run, run.journal, call))
-        return history.messages.copy()
+        running = [each.tool_calls[0] for each in begun if each.id not in history.positions]
+        return history.messages.copy(), running
 
 
 def _is_current(history: History, ended: list[KeyedCall], thread: list[AnyMessage]) -> bool:
@@ -101,7 +112,7 @@ def _expanded(run: Run, thread: list[AnyMessage]) -> History:
     history, ids = History(list(thread), log.ended), {each.id for each in thread}
     for message in thread:
         counted = transcript.counted_by(message)
-        journal, calls = log.counted[counted] if counted in log.counted else (run.journal, [])
+        journal, calls = (counted and log.counted.get(counted)) or (run.journal, [])
         if not calls:
             _add(history, [message])
         elif message.type == "tool":  # the count has a call and a result, and both give way
@@ -134,15 +145,24 @@ def state_with_calls(run: Run) -> dict[str, Any]:
     return _LazyState(state, lambda: all_messages(run, thread))
 
 
+def _under_way(run: Run) -> dict[str, AIMessage]:
+    """By key: the calls that have been let through and have not ended."""
+    log, is_running = run.services.calls, run.services.is_under_way
+    log.under_way = {key: asked for key, asked in log.under_way.items() if is_running(key)}
+    return log.under_way.copy()
+
+
 def state_for(run: Run, call: Call, call_id: str) -> dict[str, Any]:
-    """As in `create_agent`, the messages that a tool sees end with its own call."""
-    shared = run.services.shared.state
+    """As in `create_agent`, the last message has the call itself and those that run beside it."""
+    shared, others = run.services.shared.state, _under_way(run)
     thread = shared.get("messages", [])
+    own = transcript.call_message(run, call_id, call.tool.name, shorten_args(call.args))
+    run.services.calls.under_way[call.key] = own
+    others.pop(call.key, None)
 
     def with_own_call() -> list[AnyMessage]:
-        messages = all_messages(run, thread)
-        args = shorten_args(call.args)
-        messages.append(transcript.call_message(run, call_id, call.tool.name, args))
+        messages, running = _read(run, thread, others.values())
+        messages.append(own.model_copy(update={"tool_calls": [*own.tool_calls, *running]}))
         return messages
 
     state, marks = _LazyState(shared, with_own_call), call.tool.signature.hidden.values()
@@ -162,10 +182,15 @@ def hook_state(run: Run, hook: str, draft: StateDraft) -> Iterator[dict[str, Any
     end = len(messages)
     while end and messages[end - 1].id not in ids:
         end -= 1
+    is_call = any(getattr(each, "tool_calls", None) for each in messages[end:])
+    others = _under_way(run) if is_call else {}
+    run.services.shared.lent.add(_RUNNING)
     given: list[tuple[list[AnyMessage], int]] = []
 
     def read() -> list[AnyMessage]:
-        seen = all_messages(run, messages[:end])
+        seen, running = _read(run, messages[:end], others.values())
+        if running:
+            seen.append(AIMessage("", tool_calls=running, id=_RUNNING))
         given.append((seen, len(seen)))
         seen += messages[end:]
         return seen

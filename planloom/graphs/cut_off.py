@@ -70,10 +70,10 @@ def unsaved_changes(run: Run, request: TurnRequest) -> list[Change]:
     if keys and (calls := list(transcript.new_messages(run.after({"messages": earlier}), keys))):
         draft.apply([("messages", calls)])
     if not (new and any(key == "messages" for key, _ in draft.changes)):
-        return draft.changes
+        return draft.writes()
     # The request's messages are in the thread already, and belong after these.
     taken_out = [RemoveMessage(str(each.id)) for each in new]
-    return [("messages", taken_out), *draft.changes, ("messages", new)]
+    return [("messages", taken_out), *draft.writes(), ("messages", new)]
 
 
 def _still_possible(draft: StateDraft, messages: list[AnyMessage]) -> list[AnyMessage]:

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from langchain_core.messages import AnyMessage
+from langchain_core.messages import AIMessage, AnyMessage
 
 from planloom.storage.records import CallRecord
 from planloom.storage.turn_journal import TurnJournal
@@ -39,6 +39,8 @@ class CallLog:
     """How many calls have started, by step and tool."""
     started: dict[str, CallRecord] = field(default_factory=dict)
     """By key: the reads whose start was shown."""
+    under_way: dict[str, AIMessage] = field(default_factory=dict)
+    """By key: those that have reached `wrap_tool_call`, or a tool that reads the state."""
     ended: list[KeyedCall] = field(default_factory=list)
     """Those that the thread does not have yet. It only grows, or is replaced."""
     unrecorded: dict[str, KeyedCall] = field(default_factory=dict)

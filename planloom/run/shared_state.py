@@ -82,6 +82,16 @@ class StateDraft:
                 continue  # as LangGraph does with a key that the state does not have
             self.changes.append((key, value))
 
+    def writes(self) -> list[Change]:
+        """The changes for a node to return. A key with no reducer takes only its last."""
+        last = {key: at for at, (key, _) in enumerate(self.changes)}
+        return [
+            (key, value)
+            for at, (key, value) in enumerate(self.changes)
+            if at == last[key]
+            or not isinstance(self._channels.get(key), LastValue | UntrackedValue)
+        ]
+
     def forget(self, ids: set[str | None]) -> None:
         """Leave these messages out of the changes."""
         self.changes = [
@@ -143,11 +153,5 @@ class SharedState:
 
     def leave(self) -> list[Change]:
         """The node ends: the writes for it to return."""
-        self._node, changes = None, self._view.changes
-        last = {key: at for at, (key, _) in enumerate(changes)}
-        return [
-            (key, value)
-            for at, (key, value) in enumerate(changes)
-            if at == last[key]
-            or not isinstance(self._channels.get(key), LastValue | UntrackedValue)
-        ]
+        self._node = None
+        return self._view.writes()

@@ -54,7 +54,7 @@ def no_text_twice(request, handler):
 @pytest.mark.parametrize("edited", [False, True])
 def test_a_thread_limit_that_raised_holds_for_the_next_message(edited):
     shop = Shop()
-    plans = [python(f"for n in range(5):\n    mail(f'{job}{{n}}')") for job in "abc"]
+    plans = [python(f"for n in range(5):\n    again(mail(f'{job}{{n}}'))") for job in "abc"]
     limit = ToolCallLimitMiddleware(thread_limit=2, exit_behavior="error")
     graph, _ = agent(shop.tools, *plans, middleware=[limit], saved=True)
     for job in "abc":
@@ -139,6 +139,34 @@ def test_a_guard_sees_the_earlier_calls_of_the_plan(plan):
     shop = Shop()
     agent(shop.tools, middleware=[no_text_twice])[0].invoke({"plan": plan})
     assert shop.mails.count("24") == 1
+
+
+@pytest.mark.parametrize("hook", ["wrap_tool_call", "after_model"])
+def test_a_guard_that_counts_calls_sees_those_under_way(hook):
+    paid = []
+
+    async def pay(n: int) -> None:
+        """Pay."""
+        await asyncio.sleep(0.2)
+        paid.append(n)
+
+    def refusal(state, call):
+        if len(tool_calls(state)) > 1:
+            return ToolMessage("Only one.", status="error", tool_call_id=call["id"])
+        return None
+
+    @wrap_tool_call
+    async def wrap(request, handler):
+        return refusal(request.state, request.tool_call) or await handler(request)
+
+    @after_model
+    def review(state, _):
+        refusals = (refusal(state, call) for call in state["messages"][-1].tool_calls)
+        return {"messages": list(filter(None, refusals))}
+
+    graph, _ = agent([pay], middleware=[review if hook == "after_model" else wrap])
+    graph.invoke({"plan": "[pay(n) for n in range(3)]"})
+    assert len(paid) == 1
 
 
 def test_a_guard_sees_every_call_after_a_pause_and_in_a_later_turn():
@@ -241,7 +269,7 @@ def test_an_edit_in_place_by_after_agent_is_saved(edit):
     graph, _ = agent([], "Unsafe.", middleware=[guard], saved=True)
     *_, last = graph.stream(say("Hi."), THREAD, stream_mode="updates")
     assert [each.text for each in saved(graph)["messages"]] == ["Hi.", "Safe."]
-    assert "Hi." not in str(last)
+    assert "HumanMessage" not in str(last)
 
 
 def test_after_model_may_put_another_reply_in_the_list():
