@@ -19,10 +19,11 @@ from planloom.adapter.returned_errors import ReturnedError, failure_sign, return
 from planloom.adapter.tool import ToolResult
 from planloom.adapter.tool_errors import classify, describe
 from planloom.approvals.interrupts import asked_again, with_answers
+from planloom.calls.history import state_for
 from planloom.calls.model import call_until_valid, exchange
 from planloom.calls.model_wrappers import tools_offered
 from planloom.calls.tool_middleware import MiddlewareError, WordedError, WrappedCall
-from planloom.calls.transcript import shown_id, state_for
+from planloom.calls.transcript import shown_id
 from planloom.compat import ToolScope, recursion_limit_of
 from planloom.errors import ModelError
 from planloom.failures import FailureCode, StepError
@@ -158,7 +159,7 @@ async def _invoke(
     if call.tool.name == LOOKUP:
         offered = tools_offered(run, call.site.origin[-1].plan)
         runtime.tools = [run.scope.tools[n].original for n in offered or run.scope.tools]
-    elif call.tool.signature.hidden:
+    elif call.tool.signature.hidden and not run.agent.middleware.is_active:
         runtime.state = state_for(run, call, key)
     if not run.agent.middleware.is_active or call.tool.name == LOOKUP:
         return await call.tool.call(call.args, call_id, key, config, runtime)

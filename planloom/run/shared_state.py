@@ -4,8 +4,9 @@ A node runs many hooks and calls, and each must see what the earlier ones wrote.
 are applied here at once, journalled for a replay, and handed to the graph when the node ends.
 """
 
+import itertools
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from langchain_core.messages import BaseMessage, convert_to_messages
@@ -40,13 +41,24 @@ def changes_in(update: Any) -> list[Change]:
     return list(update.items() if isinstance(update, Mapping) else update or ())
 
 
+def journalled_changes(journal: TurnJournal, node_run_id: str) -> Iterator[list[Change]]:
+    """What a run of a node has committed, commit by commit."""
+    for number in itertools.count():
+        if not (stored := journal.state_change(node_run_id, number)):
+            return
+        yield [(key, value) for key, value in deserialize(stored)]
+
+
 class StateDraft:
     """A view of the state with changes of its own, which count only once they are committed."""
 
     def __init__(
-        self, state: Mapping[str, Any], channels: Mapping[str, BaseChannel[Any, Any, Any]]
+        self,
+        state: Mapping[str, Any],
+        channels: Mapping[str, BaseChannel[Any, Any, Any]],
+        lent: Collection[str | None] = (),
     ):
-        self.state, self._channels = dict(state), channels
+        self.state, self._channels, self._lent = dict(state), channels, lent
         self.changes: list[Change] = []
 
     def apply(self, changes: Iterable[Change]) -> None:
@@ -55,6 +67,9 @@ class StateDraft:
                 # With their ids, so that applying them again gives the same messages.
                 value = convert_to_messages(value if isinstance(value, list) else [value])
                 value = [each if each.id else _with_id(each) for each in value]
+                if any(each.id in self._lent for each in value):
+                    own = {each.id for each in self.state.get(key, ())}
+                    value = [each for each in value if each.id in own or each.id not in self._lent]
                 self.state[key] = add_messages(self.state.get(key, []), value)
             elif key in self._channels:
                 spec = self._channels[key]
@@ -66,6 +81,16 @@ class StateDraft:
             else:
                 continue  # as LangGraph does with a key that the state does not have
             self.changes.append((key, value))
+
+    def writes(self) -> list[Change]:
+        """The changes for a node to return. A key with no reducer takes only its last."""
+        last = {key: at for at, (key, _) in enumerate(self.changes)}
+        return [
+            (key, value)
+            for at, (key, value) in enumerate(self.changes)
+            if at == last[key]
+            or not isinstance(self._channels.get(key), LastValue | UntrackedValue)
+        ]
 
     def forget(self, ids: set[str | None]) -> None:
         """Leave these messages out of the changes."""
@@ -82,6 +107,8 @@ def _with_id(message: BaseMessage) -> BaseMessage:
 class SharedState:
     def __init__(self, channels: Mapping[str, BaseChannel[Any, Any, Any]]) -> None:
         self._channels = channels
+        self.lent: set[str | None] = set()
+        """The ids of calls that readers were shown. Handing one back adds nothing to the thread."""
         self._view = StateDraft({}, channels)
         self._node: tuple[TurnJournal, str] | None = None
         self._between_nodes: list[Change] = []
@@ -92,17 +119,17 @@ class SharedState:
         return self._view.state
 
     def draft(self) -> StateDraft:
-        return StateDraft(self.state, self._channels)
+        return StateDraft(self.state, self._channels, self.lent)
 
     def enter(self, state: Mapping[str, Any], journal: TurnJournal, node_run_id: str) -> None:
         """A node begins. One that is run again finds the changes that it had made."""
         self._view, self._node, self._count = (
-            StateDraft(state, self._channels),
+            StateDraft(state, self._channels, self.lent),
             (journal, node_run_id),
             0,
         )
-        while stored := journal.state_change(node_run_id, self._count):
-            self._view.apply(map(tuple, deserialize(stored)))
+        for changes in journalled_changes(journal, node_run_id):
+            self._view.apply(changes)
             self._count += 1
         late, self._between_nodes = self._between_nodes, []
         self.commit(late)
@@ -126,11 +153,5 @@ class SharedState:
 
     def leave(self) -> list[Change]:
         """The node ends: the writes for it to return."""
-        self._node, changes = None, self._view.changes
-        last = {key: at for at, (key, _) in enumerate(changes)}
-        return [
-            (key, value)
-            for at, (key, value) in enumerate(changes)
-            if at == last[key]
-            or not isinstance(self._channels.get(key), LastValue | UntrackedValue)
-        ]
+        self._node = None
+        return self._view.writes()
