@@ -57,13 +57,13 @@ class Arguments:
             if (name := self._signature.aliases.get(given, given)) in args:
                 raise TypeError(f"{self._name}() got multiple values for argument {name!r}")
             args[name] = value
-        if unknown := self._unknown(args):
+        if unknown := self.unknown(args):
             raise TypeError(f"{self._name}() got an unexpected keyword argument {unknown[0]!r}")
         if missing := [repr(name) for name in self.required if name not in args]:
             raise TypeError(f"{self._name}() is missing required arguments: {', '.join(missing)}")
         return args
 
-    def _unknown(self, args: dict[str, Any]) -> list[str]:
+    def unknown(self, args: dict[str, Any]) -> list[str]:
         more = self.schema.get("additionalProperties", False)
         composed = self.schema.keys() & {"patternProperties", "allOf", "anyOf", "oneOf", "$ref"}
         if more is not False or composed or "properties" not in self.schema:
@@ -103,7 +103,7 @@ class Arguments:
         unknown = {self._signature.aliases.get(name, name) for name in unknown}
         args = self.fit(args, compact)
         found = [
-            *((name, "no such argument") for name in self._unknown(args)),
+            *((name, "no such argument") for name in self.unknown(args)),
             *((name, "missing") for name in self.required if name not in args),
             *(
                 (name, f"it holds a {opaque.type} object, which has no form as data")

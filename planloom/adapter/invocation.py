@@ -41,6 +41,8 @@ class ToolResult:
     """The `lc_source` and `lc_data` of the message that it came in."""
     notice: str = ""
     """What middleware put ahead of the value, to say that a person edited the call."""
+    is_fallback: bool = False
+    """The tool is a read that failed, and middleware gave this in its place."""
 
 
 async def invoke(

@@ -25,6 +25,8 @@ from planloom.hints import as_tool, declare, read_only
 Hook = Literal["before_agent", "before_model", "after_model", "after_agent"]
 Wrapper = Literal["wrap_model_call", "wrap_tool_call"]
 Handler = Callable[[Any], Awaitable[Any]]
+Rule = Mapping[str, Any]
+"""A tool's entry in an `interrupt_on`."""
 
 _OWN_PACKAGES = ("langchain.agents.middleware.", "deepagents.")
 _READS = {"ls", "read_file", "glob", "grep", "glob_search", "grep_search"}
@@ -119,13 +121,9 @@ class Middleware:
         retries = any(is_kind(each, "ModelRetryMiddleware") for each in self.all)
         return {"model_retries": 0} if retries else {}
 
-    def interrupt_on(self, tools: Iterable[str]) -> dict[str, Mapping[str, Any]]:
-        return {
-            name: {"description": partial(_description, each.description_prefix), **config}
-            for each in self._approvals
-            for name, config in each.interrupt_on.items()
-            if name in tools
-        }
+    def approval_rules(self, tool: str) -> list[Rule]:
+        """Those of the middleware whose questions we ask for it."""
+        return [rule for each in self._approvals if (rule := rule_of(each, tool))]
 
     def edit_notice(self, tool: str) -> str | None:
         """What the middleware that became `interrupt_on` would say of an edited call."""
@@ -145,9 +143,9 @@ class Middleware:
     def guards_models(self) -> bool:
         return bool(self.having("before_model") or self.having("wrap_model_call"))
 
-    def redacted(self, text: str, author: Literal["human", "tool", "ai"]) -> str:
+    def redacted(self, text: str, author: Literal["human", "tool", "ai"], by: Any = None) -> str:
         """Text that is in no message, as `PIIMiddleware` would leave it in one by this author."""
-        for each in self.pii:
+        for each in [by] if by else self.pii:
             messages = {
                 "human": [HumanMessage(text)],
                 "tool": [AIMessage(""), ToolMessage(text, tool_call_id="")],
@@ -179,6 +177,13 @@ def _with_hints(middleware: Any, tool: BaseTool) -> BaseTool:
         return declare(tool, rerun=True, errors_are_refusals=True)
     is_command = tool.name == "execute" or is_kind(middleware, "ShellToolMiddleware")
     return declare(tool, rerun=True) if is_command else tool
+
+
+def rule_of(approval: Any, tool: str) -> Rule | None:
+    """What a `HumanInTheLoopMiddleware` says of this tool."""
+    if not (rule := approval.interrupt_on.get(tool)):
+        return None
+    return {"description": partial(_description, approval.description_prefix), **rule}
 
 
 def _description(prefix: str, call: Mapping[str, Any], *_: Any) -> str:

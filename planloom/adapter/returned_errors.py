@@ -75,6 +75,7 @@ _TEXT_KEYS = (
     *("comment", "type", "level", "severity", "label", "output", "stdout", "stderr"),
 )
 _DEEPEST = 3
+_SHORTEST_QUOTE = 8
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,15 @@ def returned_error(value: Any, failed_item: Any = None) -> ReturnedError:
         retry_after=seconds_in(_fields(value).get("retryafter")),
         throttled=bool(THROTTLED.search(text)),
     )
+
+
+def words_failure(reply: Any, cause: str) -> bool:
+    """Whether the reply that middleware gave for a failed read only tells of that failure."""
+    data = _data(reply)
+    if isinstance(data, str):
+        return _says_failed(data) or (len(cause) >= _SHORTEST_QUOTE and cause in data)
+    fields = _fields(data)
+    return fields.keys() <= _ENVELOPE_KEYS | {"result"} and _failed(fields)
 
 
 def flags_success(value: Any) -> bool:

@@ -9,11 +9,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from datetime import date, time
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, get_args, get_origin
 
+from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolRuntime
+from langgraph.types import Command
 
 from planloom.adapter.arguments import Arguments
 from planloom.adapter.invocation import ToolResult, invoke
@@ -109,7 +111,8 @@ class Tool:
         """The declared shape of its result, or nothing if that says too little to be of use."""
         schema = self._returns
         if schema is None and "return" in self.signature.types and not self.has_artifact:
-            schema = schema_of(self.signature.types["return"])
+            declared = self.signature.types["return"]
+            schema = None if _is_envelope(declared) else schema_of(declared)
         text = type_text(schema, schema or {})
         return "" if text in ("any", "dict", "list", "[dict]") else text
 
@@ -174,6 +177,14 @@ class Tool:
             return await invoke(self, args, call_id, config, runtime)
         finally:
             _KEY.reset(token)
+
+
+def _is_envelope(annotation: Any) -> bool:
+    """Whether it may be a message or a command, of which a plan gets only the content."""
+    kind = get_origin(annotation) or annotation
+    if isinstance(kind, type) and issubclass(kind, ToolMessage | Command):
+        return True
+    return any(map(_is_envelope, get_args(annotation)))
 
 
 def _is_default(value: Any, field: Any) -> bool:

@@ -19,20 +19,26 @@ def rejection_text(call: Call, reason: str) -> str:
     return f"{rejected} with reason: {reason}" if reason else f"{rejected}. It was not run."
 
 
-def shown_args(run: Run, call: Call) -> dict[str, Any]:
+def _edit_notice(run: Run, call: Call) -> str | None:
+    edited = call.fingerprint != call.planned
+    return run.agent.middleware.edit_notice(call.tool.name) if edited else None
+
+
+def shown_args(run: Run, call: Call, ran: Call) -> dict[str, Any]:
     """A notice says that the call's message holds what was planned, and then what ran."""
-    has_notice = run.agent.middleware.edit_notice(call.tool.name)
-    return shorten_args(call.planned_args if has_notice else call.args)
+    return shorten_args(call.planned_args if _edit_notice(run, call) else ran.args)
 
 
-def note_edit(run: Run, call: Call, record: CallRecord) -> None:
+def note_edit(run: Run, call: Call, ran: Call, record: CallRecord) -> None:
     """The plan's text has the old arguments, which a model would otherwise report."""
-    if call.fingerprint == call.planned:
+    by_middleware = ran.fingerprint != call.fingerprint
+    if not by_middleware and call.fingerprint == call.planned:
         return
-    args = shorten_args(call.args)
-    if notice := run.agent.middleware.edit_notice(call.tool.name):
-        ran = json.dumps(jsonable(args), ensure_ascii=False)
-        record.notice = f"{notice} Executed instead: {call.tool.name} with arguments {ran}."
-        record.planned_args = shown_args(run, call)
-    edited = f"the user changed the call to {call_text(call.tool.python_name, args)}"
-    record.remarks = [*record.remarks, record.notice or edited]
+    if notice := _edit_notice(run, call):
+        args = json.dumps(jsonable(record.args), ensure_ascii=False)
+        record.notice = f"{notice} Executed instead: {ran.tool.name} with arguments {args}."
+    if record.notice:
+        record.planned_args = shorten_args(call.planned_args)
+    who = "middleware" if by_middleware and ran.id not in run.decisions else "the user"
+    edited = f"{who} changed the call to {call_text(ran.tool.python_name, record.args)}"
+    record.remarks = list(dict.fromkeys([*record.remarks, record.notice or edited]))

@@ -1,5 +1,6 @@
 """Which calls wait for a person, and what a person's decision covers."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from langchain_core.messages import ToolCall
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
+from planloom.adapter.middleware import Rule
 from planloom.adapter.tool import Tool
 from planloom.adapter.tool_errors import classify
 from planloom.concurrency import in_thread
@@ -20,6 +22,8 @@ from planloom.run.targets import Target
 from planloom.run.turns import GIVEN
 from planloom.storage.records import ApprovalScope, Decision, Write
 
+_DECISIONS = ("approve", "edit", "reject")
+
 
 def _rejection(decision: Decision) -> StepError:
     verb = "replaced" if decision.type == "edit" else "rejected"
@@ -27,15 +31,30 @@ def _rejection(decision: Decision) -> StepError:
     return StepError("rejected", f"the user {verb} this call{said}")
 
 
-async def require_approval(run: Run, call: Call, decision: Decision | None) -> None:
-    """Return if the call may be made now. Raises WaitingError if a person must say."""
+def rules_for(run: Run, tool: Tool) -> list[Rule]:
+    """Those of `interrupt_on` and of middleware. Neither turns the other off."""
+    return [*filter(None, [tool.review]), *run.agent.middleware.approval_rules(tool.name)]
+
+
+async def require_approval(
+    run: Run,
+    call: Call,
+    decision: Decision | None,
+    rules: Sequence[Rule],
+    sent: dict[str, Any],
+    why: str | None = None,
+) -> None:
+    """Return if the call may be made now. Raises WaitingError if a person must say.
+
+    `sent` is the call's arguments with any context that middleware added, for `when` alone.
+    `why` opens the description of a call that is asked about a second time.
+    """
     tool = call.tool
     if decision and decision.type == "reject":
         raise _rejection(decision)
     if not decision and call.fingerprint in run.rejections:
         raise _rejection(run.rejections[call.fingerprint])
-    shown = await _description(run, call) if tool.review or tool.ask else None
-    allowed = [*((tool.review or {}).get("allowed_decisions") or ["approve", "edit", "reject"])]
+    shown, allowed = await _question(run, call, rules, sent)
     warning = None
     if not (tool.safe or tool.rerun):
         if doubt := _doubt_in_other_words(run, call):
@@ -57,28 +76,42 @@ async def require_approval(run: Run, call: Call, decision: Decision | None) -> N
     if decision and decision.type == "edit" and decision.basis:
         basis["shown"] = decision.basis["shown"]  # the person wrote these arguments
     if not (decision and decision.basis == basis):
-        question = call.question(call.id, "approval", description, allowed)
+        question = call.question(call.id, "approval", sections(why, description), allowed)
         raise WaitingError(replace(question, basis=basis))
 
 
-async def _description(run: Run, call: Call) -> str | None:
-    tool, review, root = call.tool, call.tool.review, run.root
+async def _question(
+    run: Run, call: Call, rules: Sequence[Rule], sent: dict[str, Any]
+) -> tuple[str | None, list[str]]:
+    """The description if anything asks about the call, and the decisions that are allowed."""
+    tool, root = call.tool, run.root
+    if not (rules or tool.ask):
+        return None, _allowed(rules)
     try:
         args = plain(tool.arguments.as_received(call.args))
         if tool.ask and (text := await in_thread(partial(tool.ask, args, _Seen(root)))):
-            return text
-        if not review:
-            return None
+            return text, _allowed(rules)
+        if not rules:
+            return None, _allowed(rules)
         asked = ToolCall(name=tool.name, args=args, id=call.key)
+        judged: ToolCall = {**asked, "args": plain(tool.arguments.as_received(sent))}
         runtime = tool_runtime(run, call.key, run.quiet_config)
-        request = ToolCallRequest(asked, tool.original, runtime.state, runtime)
-        if "when" in review and not review["when"](request):
-            return None
-        given = review.get("description") or f"Step {call.site.label} wants to call {tool.name}."
-        return str(given(asked, runtime.state, run.user_runtime) if callable(given) else given)
+        request = ToolCallRequest(judged, tool.original, runtime.state, runtime)
+        if not (asking := [each for each in rules if "when" not in each or each["when"](request)]):
+            return None, _allowed(rules)
+        described = (each["description"] for each in asking if each.get("description"))
+        given = next(described, f"Step {call.site.label} wants to call {tool.name}.")
+        text = str(given(asked, runtime.state, run.user_runtime) if callable(given) else given)
+        return text, _allowed(asking)
     except Exception as error:
         failure = classify(error, tool)
         raise StepError("error", failure.message, internal=not failure.public) from error
+
+
+def _allowed(rules: Sequence[Rule]) -> list[str]:
+    """The decisions that every one of these rules allows."""
+    first, *others = [each.get("allowed_decisions") or _DECISIONS for each in rules] or [_DECISIONS]
+    return [each for each in first if all(each in other for other in others)] or ["reject"]
 
 
 def _doubt_in_other_words(run: Run, call: Call) -> Write | None:
@@ -129,7 +162,8 @@ def require_decision_on_doubt(run: Run, call: Call, write: Write) -> Decision:
         f"`happened` (respond, with its result if you have it) or `skip` (reject)."
     )
     allowed = ["approve", "respond", "reject"]
-    raise WaitingError(call.question(question, "in_doubt", text + _hint(call.tool), allowed))
+    sent = call.as_sent(run, write)
+    raise WaitingError(sent.question(question, "in_doubt", text + _hint(call.tool), allowed))
 
 
 def _hint(tool: Tool) -> str:

@@ -19,9 +19,10 @@ from planloom.adapter.returned_errors import ReturnedError, failure_sign, return
 from planloom.adapter.tool import ToolResult
 from planloom.adapter.tool_errors import classify, describe
 from planloom.approvals.interrupts import asked_again, with_answers
-from planloom.calls.model import call_until_valid, exchange
+from planloom.calls.gate import Gate
+from planloom.calls.model import call_until_valid, exchange, judge, question_for_judge
 from planloom.calls.model_wrappers import tools_offered
-from planloom.calls.tool_middleware import MiddlewareError, WordedError, WrappedCall
+from planloom.calls.tool_middleware import HeldError, MiddlewareError, WordedError, WrappedCall
 from planloom.calls.transcript import shown_id, state_for
 from planloom.compat import ToolScope, recursion_limit_of
 from planloom.errors import ModelError
@@ -36,6 +37,10 @@ from planloom.state import CALL_MESSAGE, LOOKUP
 from planloom.storage.records import CallRecord, Effect, Interrupts
 
 _CANCEL_SECONDS = 0.2
+_IS_DATA = (
+    "The tool failed, and this reply was given in its place. Is it a usable result, such as a "
+    "cached or default value, and not an error message, an apology or advice?"
+)
 
 
 @dataclass
@@ -50,13 +55,16 @@ class TryResult:
     interrupts: Interrupts | None = None
     ends_run: Exception | None = None
     """What middleware raised."""
+    held: Exception | None = None
+    """Why the gate kept the call from the tool."""
 
 
 def _failed(code: FailureCode, message: str, internal: bool = False) -> CallRecord:
     return CallRecord(error=message, failure=code, internal=internal)
 
 
-async def try_once(run: Run, call: Call, idempotency_key: str, restarts: int = 0) -> TryResult:
+async def try_once(gate: Gate, restarts: int = 0) -> TryResult:
+    run, call = gate.run, gate.call
     tool, asked = call.tool, with_answers(run, call)
     namespace = fingerprint(run.journal.turn, call.key, restarts)
     scope = ToolScope(namespace, asked.answers, asked.nested_answers)
@@ -68,7 +76,7 @@ async def try_once(run: Run, call: Call, idempotency_key: str, restarts: int = 0
     timer, token = _Timer(seconds), is_rerun.set(bool(asked.answers))
     with remarks.collecting() as remarked:
         # A task of its own, so that a tool that ignores cancellation cannot hold the run up.
-        task = asyncio.create_task(_invoke(run, call, idempotency_key, config, timer))
+        task = asyncio.create_task(_invoke(gate, config, timer))
     is_rerun.reset(token)
     task.add_done_callback(lambda done: done.cancelled() or done.exception())
     try:
@@ -94,8 +102,11 @@ async def try_once(run: Run, call: Call, idempotency_key: str, restarts: int = 0
         and (before := run.journal.interrupts(call.key)).pending
     ):
         return TryResult(CallRecord(), interrupts=asked_again(before))
+    if isinstance(error, HeldError):
+        return TryResult(CallRecord(), in_doubt=error.may_have_run, held=error.cause)
     if isinstance(error, WordedError):
-        record = replace(_failed("error", safe_text(str(error))), marks=error.marks)
+        record = _failed("error", _redacted(run, safe_text(str(error))))
+        record.marks = error.marks
         return TryResult(record, in_doubt=error.in_doubt)
     if isinstance(error, MiddlewareError):
         said = error.said or getattr(error.cause, "answer", None) or "middleware stopped the call"
@@ -112,8 +123,8 @@ async def try_once(run: Run, call: Call, idempotency_key: str, restarts: int = 0
             throttled=failure.throttled,
             retry_after=failure.retry_after,
         )
-    tried = await _returned(run, call, task.result(), written)
-    tried.record.remarks = [*remarked, *filter(None, [tried.record.notice])]
+    tried = await _returned(run, gate.ran, task.result(), written)
+    tried.record.remarks += [*remarked, *filter(None, [tried.record.notice])]
     return tried
 
 
@@ -148,9 +159,8 @@ class _Timer:
             await asyncio.wait([task], timeout=left)
 
 
-async def _invoke(
-    run: Run, call: Call, key: str, config: RunnableConfig, timer: _Timer
-) -> ToolResult:
+async def _invoke(gate: Gate, config: RunnableConfig, timer: _Timer) -> ToolResult:
+    run, call, key = gate.run, gate.call, gate.key
     on_progress.set(timer.restart)
     remarks.current_turn.set(run.journal.turn)
     call_id = shown_id(run, key)
@@ -164,7 +174,7 @@ async def _invoke(
         return await call.tool.call(call.args, call_id, key, config, runtime)
     var_child_runnable_config.set(config)  # for middleware that calls `interrupt()`
     return await WrappedCall(
-        run, call, runtime, lambda tool, args: tool.call(args, call_id, key, config, runtime)
+        gate, runtime, lambda tool, args: tool.call(args, call_id, key, config, runtime)
     ).result()
 
 
@@ -209,6 +219,10 @@ async def _returned(run: Run, call: Call, result: ToolResult, written: list[Chan
     record.marks, record.notice = result.marks, result.notice
     sign = returned_error(value) if result.is_error else failure_sign(result.value, tool)
     effect = await _effect(run, call, sign) if sign else "made"
+    if not sign and result.is_fallback:
+        if not await _is_data(run, call, record.data):
+            return TryResult(_failed("error", _redacted(run, safe_text(value))))
+        record.remarks = ["the tool failed, and middleware gave this result in its place"]
     if not sign or effect == "made":
         record.source = str(call.args.get(tool.source or "", ""))
         return TryResult(record)
@@ -217,6 +231,19 @@ async def _returned(run: Run, call: Call, result: ToolResult, written: list[Chan
         record.failure = "error"  # not retried automatically: only a model says that it failed
     in_doubt = effect == "in_doubt"
     return TryResult(record, in_doubt, throttled=sign.throttled, retry_after=sign.retry_after)
+
+
+async def _is_data(run: Run, call: Call, fallback: Any) -> bool:
+    """Whether middleware's reply for a failed read is a result. Only a model can tell of words."""
+    if not (isinstance(fallback, str) and run.agent.models.has("critic")):
+        return True
+    about = f"The tool: {preview(call.tool.listing, 1000)}"
+    messages = question_for_judge(_IS_DATA, about, f"The reply: {data(preview(fallback, 1000))}")
+    name = f"fallback/{fingerprint(call.tool.name, fallback)}"
+    try:
+        return not await run.services.once(name, lambda: judge(run, "critic", name, messages))
+    except (StepError, ModelError):
+        return False
 
 
 def _kept(artifact: Any) -> list[Any]:

@@ -7,10 +7,13 @@
 5. pacing, the budget and retries
 6. one try, in `attempts.py`, with the write's intent committed before it
 7. middleware, in `tool_middleware.py`
+8. the gate, in `gate.py`: the ledger and approval again, if middleware has changed the call
 """
 
 import asyncio
+import copy
 import random
+from dataclasses import replace
 from typing import Any
 
 from planloom.approvals import notices
@@ -19,17 +22,18 @@ from planloom.approvals.policy import (
     confirm_matching_doubt,
     require_approval,
     require_decision_on_doubt,
+    rules_for,
 )
 from planloom.calls import transcript
 from planloom.calls.attempts import TryResult, try_once, wait_for_overdue_writes
+from planloom.calls.gate import Gate
 from planloom.calls.slots import slot
 from planloom.failures import StepError, StopError
 from planloom.plan.values import opaque_in, shorten_args
 from planloom.run.budget import MAX_EQUAL_FAILURES
 from planloom.run.call import Call, CallSite
-from planloom.run.ledger import Intent, Repeat
+from planloom.run.ledger import Repeat
 from planloom.run.run import Run
-from planloom.run.targets import Target
 from planloom.storage.records import CallRecord, Decision, Effect, Interrupts, Write
 from planloom.storage.turn_journal import Position
 
@@ -47,7 +51,9 @@ async def call_tool(run: Run, site: CallSite, name: str, args: dict[str, Any]) -
         call = call.edited(call.tool.fit(decision.args))
     if not run.journal.find_call(call.key):
         await run.services.once(call.key, lambda: _make(run, call, decision))
-    return call
+    record = run.journal.find_call(call.key)
+    sent = record.sent_args if record else None
+    return call if sent is None else replace(call, args=sent)
 
 
 def _validated(run: Run, site: CallSite, name: str, args: dict[str, Any]) -> Call:
@@ -75,6 +81,9 @@ def _keeps_failing(run: Run, call: Call) -> bool:
 
 
 async def _make(run: Run, call: Call, decision: Decision | None) -> None:
+    later = run.decisions.get(call.changed_id) if run.decisions else None
+    if later and later.type in ("reject", "respond"):  # middleware need not run again for these
+        call, decision = replace(call, args=later.args or call.args), later
     if decision and decision.type == "respond":
         record = CallRecord(value=decision.result, by_user=True, marks=notices.marks_of("respond"))
         record.call_id = _idempotency_key(run, call, None)
@@ -88,7 +97,7 @@ async def _make(run: Run, call: Call, decision: Decision | None) -> None:
         if _keeps_failing(run, call):
             raise StepError("refused", "the same call has already failed twice")
         try:
-            await require_approval(run, call, decision)
+            await require_approval(run, call, decision, rules_for(run, call.tool), call.args)
         except StepError as error:
             if error.code == "rejected":
                 _announce_rejection(run, call, decision or run.rejections[call.fingerprint])
@@ -104,20 +113,7 @@ def _announce_rejection(run: Run, call: Call, decision: Decision) -> None:
 
 
 def _write_for(run: Run, call: Call) -> Write:
-    tool, site = call.tool, call.site
-    target = Target.of(call.args, tool.parameters)
-    found = run.ledger.match(
-        Intent(
-            tool.name,
-            call.fingerprint,
-            site.origin,
-            target,
-            again=site.again,
-            always_runs=tool.rerun,
-            branch=run.branch,
-            continued=run.continued,
-        )
-    )
+    found = run.ledger.match(call.intent(run))
     if isinstance(found, Repeat):
         raise StepError(
             "repeat", f"it was held back, since {found.earlier.call_text} was already made"
@@ -134,7 +130,7 @@ async def _reuse_or_resolve(run: Run, call: Call, write: Write) -> bool:
             run.ledger.confirm(write, call.key)
             record = CallRecord(value=decision.result, by_user=True)
             record.call_id = _idempotency_key(run, call, write)
-            await _record(run, call, record, write)
+            await _record(run, call, record, write, call.as_sent(run, write))
             return True
         if decision.type == "reject":
             run.ledger.skip(write)
@@ -144,13 +140,13 @@ async def _reuse_or_resolve(run: Run, call: Call, write: Write) -> bool:
         raise StepError("dropped", "it was in doubt, and the user chose to skip it")
     if write.status == "made":
         run.ledger.keep(write)
-        await _record(run, call, CallRecord(same=write.result), write)
+        await _record(run, call, CallRecord(same=write.result), write, call.as_sent(run, write))
     return write.status == "made"
 
 
 async def _with_retries(run: Run, call: Call, write: Write | None) -> None:
     tool, pacer = call.tool, run.services.pacers[call.tool.name]
-    key, shown = _idempotency_key(run, call, write), False
+    gate = Gate(run, call, write, _idempotency_key(run, call, write))
     start, tries, tries_while_healthy = 0.0, 0, 0
     was_in_doubt = bool(write and write.status == "in_doubt" and write.safe)
     while True:
@@ -163,16 +159,19 @@ async def _with_retries(run: Run, call: Call, write: Write | None) -> None:
                 run.budget.require("tool_calls")
                 run.budget.spend("tool_calls", 1)
                 start = run.meter.clock()
-                shown = transcript.announce(run, call, key, notices.shown_args(run, call))
-            tried = await _begin_and_try(run, call, write, key, start)
+                if not run.agent.middleware.is_active:  # or else its arguments may yet change
+                    gate.announce()
+            tried = await _begin_and_try(gate, start)
+            if tried.held:
+                raise tried.held
             tries, tries_while_healthy = tries + 1, tries_while_healthy + (not pacer.slowed)
             was_in_doubt |= tried.in_doubt
             _update_pacer(run, call, tried)
             if not _should_retry(run, call, tried, tries_while_healthy):
                 # Inside the slot, so that no more calls are unrecorded than may run at once.
                 tried.record.start, tried.record.tries = start, tries
-                tried.record.call_id = key if shown else ""
-                await _finish(run, call, write, tried, was_in_doubt)
+                tried.record.call_id = gate.key if gate.announce() else ""
+                await _finish(gate, tried, was_in_doubt)
                 return
             if write and not was_in_doubt:  # so that a kill during the wait raises no doubt
                 run.ledger.mark_not_applied(write)
@@ -193,16 +192,21 @@ def _idempotency_key(run: Run, call: Call, write: Write | None) -> str:
     return key
 
 
-async def _begin_and_try(
-    run: Run, call: Call, write: Write | None, idempotency_key: str, start: float
-) -> TryResult:
+async def _begin_and_try(gate: Gate, start: float) -> TryResult:
+    run, call, write = gate.run, gate.call, gate.write
     if not write:
-        return await try_once(run, call, idempotency_key)
+        return await try_once(gate)
     await wait_for_overdue_writes(run)
+    before = copy.copy(write)
     write.step, write.safe, write.error, write.at = call.site.label, call.tool.safe, "", start
+    if call.fingerprint != call.planned:
+        write.instead_of = call.planned_text
     run.services.writing.add(call.key)
     await run.ledger.begin(write)
-    tried = await try_once(run, call, idempotency_key, write.failed_replies)
+    tried = await try_once(gate, write.failed_replies)
+    if tried.held:
+        run.ledger.withdraw(write, write if tried.in_doubt else before)
+        await run.journal.flush()
     write.failed_replies += bool(tried.record.failure) and tried.record.value is not None
     return tried
 
@@ -232,10 +236,8 @@ def _should_retry(run: Run, call: Call, tried: TryResult, tries: int) -> bool:
     return pacer.slowed or (tries <= run.settings.retries and not pacer.gave_up)
 
 
-async def _finish(
-    run: Run, call: Call, write: Write | None, tried: TryResult, was_in_doubt: bool
-) -> None:
-    record = tried.record
+async def _finish(gate: Gate, tried: TryResult, was_in_doubt: bool) -> None:
+    run, call, write, record = gate.run, gate.call, gate.write, tried.record
     if write:
         made = record.failure in (None, "check") and not tried.interrupts
         effect: Effect = "made" if made else "in_doubt" if was_in_doubt else "not_applied"
@@ -246,13 +248,13 @@ async def _finish(
     if record.call_id and tried.ends_run and not in_doubt:
         text = "The call failed." if record.internal else record.error
         transcript.announce_unrecorded(
-            run, call.site, call.tool.name, call.args, text, record.call_id
+            run, call.site, call.tool.name, gate.ran.args, text, record.call_id
         )
     if write and in_doubt:
         await run.journal.flush()
         require_decision_on_doubt(run, call, write)
     if not tried.ends_run or record.failure == "check":
-        await _record(run, call, record, write)
+        await _record(run, call, record, write, gate.ran)
         transcript.announce_result(run, record)
     if tried.ends_run:
         if isinstance(tried.ends_run, StopError):
@@ -260,10 +262,16 @@ async def _finish(
         raise tried.ends_run
 
 
-async def _record(run: Run, call: Call, record: CallRecord, write: Write | None = None) -> None:
-    record.tool, record.args = call.tool.name, shorten_args(call.args)
+async def _record(
+    run: Run, call: Call, record: CallRecord, write: Write | None, ran: Call | None = None
+) -> None:
+    """Under the call as the plan asks for it, so that a replay finds it, but with what ran."""
+    ran = ran or call
+    record.tool, record.args = ran.tool.name, shorten_args(ran.args)
+    if ran.fingerprint != call.fingerprint:
+        record.sent_args = ran.args
     record.fingerprint, record.subgoals = call.fingerprint, run.budget.subgoals
     if write:
         record.write = write.key
-    notices.note_edit(run, call, record)
+    notices.note_edit(run, call, ran, record)
     await run.record(call.key, record)

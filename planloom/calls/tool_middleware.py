@@ -14,11 +14,14 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
 from planloom.adapter.invocation import unwrapped
-from planloom.adapter.middleware import Handler, call_wrapper, is_kind
+from planloom.adapter.middleware import Handler, call_wrapper, is_kind, rule_of
+from planloom.adapter.returned_errors import words_failure
 from planloom.adapter.tool import Tool, ToolResult
 from planloom.adapter.tool_errors import classify, handled_text
+from planloom.calls.gate import Gate, PlaceholderError, Reviewed
 from planloom.calls.hooks import MiddlewareStop, reviewed_reply
 from planloom.calls.model_wrappers import tools_offered
+from planloom.calls.pii import redacted_reply, with_own_types
 from planloom.calls.transcript import state_for
 from planloom.errors import UsageError
 from planloom.plan.values import as_text, plain
@@ -50,13 +53,24 @@ class WordedError(ToolException):
         self.in_doubt, self.marks = in_doubt, marks or {}
 
 
+class HeldError(GraphBubbleUp):
+    """The gate has kept the call from the tool. Wrappers let it pass, as they do an interrupt."""
+
+    def __init__(self, cause: Exception, may_have_run: bool) -> None:
+        self.cause, self.may_have_run = cause, may_have_run
+
+
 class WrappedCall:
     """One try of a call. However often middleware retries it, a write is made at most once."""
 
-    def __init__(
-        self, run: Run, call: Call, runtime: ToolRuntime[Any, Any], invoke: Invoke
-    ) -> None:
-        self._run, self._call, self._runtime, self._invoke = run, call, runtime, invoke
+    def __init__(self, gate: Gate, runtime: ToolRuntime[Any, Any], invoke: Invoke) -> None:
+        self._run, self._call, self._runtime, self._invoke = gate.run, gate.call, runtime, invoke
+        self._gate = gate
+        self._held: Exception | None = None
+        self._reviewed_args = gate.call.args
+        """As `after_model` left them."""
+        self._reviews: dict[str, Reviewed] = {}
+        """By the name of the middleware."""
         self._id = runtime.tool_call_id or ""
         self._result: ToolResult | None = None
         self._error: Exception | None = None
@@ -66,6 +80,18 @@ class WrappedCall:
         """The last wrapper that the call reached."""
 
     async def result(self) -> ToolResult:
+        try:
+            result = await self._wrapped_result()
+        except Exception:
+            if not self._held:
+                raise
+        if isinstance(self._held, PlaceholderError):
+            raise WordedError(str(self._held), self._may_have_run)
+        if self._held:  # whatever middleware made of it
+            raise HeldError(self._held, self._may_have_run)
+        return result
+
+    async def _wrapped_result(self) -> ToolResult:
         tool, middleware = self._call.tool, self._run.agent.middleware
         asked = ToolCall(name=tool.name, args=plain(self._call.args), id=self._id, type="tool_call")
         handler: Handler = self._handle
@@ -75,6 +101,7 @@ class WrappedCall:
         try:
             reply: Any = await self._reviewed_once(asked) if middleware.call_reviewers else asked
             if not isinstance(reply, ToolMessage):
+                self._reviewed_args = plain(reply["args"])
                 state = self._runtime.state = state_for(self._run, self._call, self._id)
                 reply = await handler(ToolCallRequest(reply, tool.original, state, self._runtime))
         except MiddlewareError:
@@ -100,8 +127,23 @@ class WrappedCall:
 
     async def _through(self, middleware: Any, inner: Handler, request: Any) -> Any:
         self._innermost = middleware
-        is_sync = self._run.services.is_sync
-        return await call_wrapper(middleware, "wrap_tool_call", is_sync, inner, request)
+        run = self._run
+        wrap = partial(call_wrapper, middleware, "wrap_tool_call", run.services.is_sync)
+        if middleware in run.agent.middleware.pii and middleware.apply_to_tool_results:
+            return await redacted_reply(run, middleware, wrap, inner, request)
+        if middleware in run.agent.middleware.reviewers:
+            inner = partial(self._after_review, middleware, request.tool_call["args"], inner)
+        return await wrap(inner, request)
+
+    async def _after_review(self, reviewer: Any, given: Any, inner: Handler, request: Any) -> Any:
+        """Note the arguments that its question covers, since a later hook may change them."""
+        args, middleware = request.tool_call["args"], self._run.agent.middleware
+        if rule := rule_of(reviewer, self._call.tool.name):
+            if reviewer.interrupt_mode != "per_call" and args is given:  # it asked in `after_model`
+                is_last = middleware.call_reviewers[-1] is reviewer
+                args = self._reviewed_args if is_last else self._call.args
+            self._reviews[reviewer.name] = rule, plain(args)
+        return await inner(request)
 
     @property
     def _may_have_run(self) -> bool:
@@ -159,18 +201,26 @@ class WrappedCall:
             )
         async with self._one_at_a_time:
             if (tool.safe or not self._may_have_run) and not self._reply_was_unfit:
-                await self._try(chosen, request.tool_call["args"])
+                await self._try(chosen, await self._admitted(chosen, request.tool_call["args"]))
         if not self._error:
             return self._as_message()
         if (text := handled_text(self._error, chosen)) is None:
             raise self._error
         return ToolMessage(text, tool_call_id=self._id, name=tool.name, status="error")
 
+    async def _admitted(self, tool: Tool, args: dict[str, Any]) -> dict[str, Any]:
+        if not self._held:
+            try:
+                return await self._gate.admit(tool.name, tool.fit(args), [*self._reviews.values()])
+            except Exception as error:
+                self._held = error
+        raise HeldError(self._held, self._may_have_run)
+
     async def _try(self, tool: Tool, args: dict[str, Any]) -> None:
         # The error stands unless the call ends, since a wrapper may give up waiting for it.
         self._result, self._error = None, TimeoutError("middleware cut the call off")
         try:
-            self._result, self._error = await self._invoke(tool, tool.fit(args)), None
+            self._result, self._error = await self._invoke(tool, args), None
         except GraphBubbleUp:
             self._error = None
             raise
@@ -197,8 +247,9 @@ class WrappedCall:
         result = unwrapped(reply, tool, self._id)
         if self._error:
             # Middleware's reply cannot show that the write did not happen.
-            if tool.writes or result.is_error:
+            if tool.writes or result.is_error or words_failure(result.value, str(self._error)):
                 raise WordedError(as_text(result.value), tool.writes and self._may_have_run)
+            result.is_fallback = True
         elif not own:
             if result.is_error:
                 raise WordedError(as_text(result.value), marks=result.marks)
@@ -208,8 +259,14 @@ class WrappedCall:
             result.is_error = tool.writes and not stands_in
         if own:
             result = self._without_edit_notice(result)
+        if own and own.is_error and not result.is_error:  # a wrapper may only have rebuilt it
+            same = result.value == self._content
+            result.is_error = tool.writes or same or words_failure(result.value, as_text(own.value))
+            result.is_fallback = not result.is_error
         if own and result.value in (self._content, own.value if isinstance(own.value, str) else ()):
             result = replace(result, value=own.value)  # untouched, so it keeps its type
+        elif own and self._run.agent.middleware.pii:
+            result = replace(result, value=with_own_types(self._run, result.value, own.value))
         return replace(result, commands=result.commands or (own.commands if own else []))
 
     def _without_edit_notice(self, result: ToolResult) -> ToolResult:
@@ -220,7 +277,8 @@ class WrappedCall:
             return result
         if text == own or not (text.startswith(notices) and text.endswith(own)):
             return result
-        return replace(result, value=own, notice=text.removesuffix(own).strip())
+        is_true = all(self._gate.equals(self._gate.ran, args) for _, args in self._reviews.values())
+        return replace(result, value=own, notice=text.removesuffix(own).strip() if is_true else "")
 
 
 def _require_offered(run: Run, call: Call) -> None:

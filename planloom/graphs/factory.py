@@ -123,8 +123,7 @@ def _adapted(
     tools: list[ToolLike], middleware: Middleware, interrupt_on: Mapping[str, Any]
 ) -> dict[str, Tool]:
     given = list(map(as_tool, tools))
-    names = [tool.name for tool in given]
-    adapted = adapt(given, {**middleware.interrupt_on(names), **interrupt_on})
+    adapted = adapt(given, interrupt_on)
     defers = any(map(searches_at_provider, middleware.all))
     if (defers or len(adapted) > catalogue.FEW) and LOOKUP not in adapted:
         adapted[LOOKUP] = Tool(catalogue.lookup_tool(adapted))

@@ -59,14 +59,24 @@ def direct_result(run: Run) -> str | None:
     own = (step for step in run.steps if step["plan"] == run.plan_id)
     calls = [call for step in own for _, call in run.journal.calls_of(step["key"]) if call.tries]
     last = max(calls, key=lambda call: call.start, default=None)
-    direct = last and not last.failure and run.scope.tools[last.tool].return_direct
+    tool = run.scope.tools.get(last.tool) if last and not last.failure else None
+    direct = tool and tool.return_direct
     return as_text(last.value) if last and direct else None
+
+
+def _changed_writes(run: Run) -> str:
+    """The writes that a person or middleware gave other arguments, one on each line."""
+    writes = (w for w in run.ledger.under(run.scope.origin) if w.status == "made" and not w.carried)
+    lines = (f"{w.call_text} was made instead of {w.instead_of}." for w in writes if w.instead_of)
+    return clip("\n".join(lines), 800)
 
 
 async def _from_plan(run: Run, outcome: Outcome) -> str | None:
     """The plan's own answer, if nothing is in question."""
     if outcome["status"] == "done" and (direct := direct_result(run)) is not None:
         return direct
+    if _changed_writes(run):  # it was written for the arguments that were planned
+        return None
     if has_writer(run) and run.plan_id != GIVEN and reused_writes(run, run.plan_id):
         return None
     if (answer := plan_output(run.journal, run.steps, run.plan_id).answer) is not None:
@@ -111,6 +121,10 @@ def _tidy(template: str, values: dict[str, Any]) -> str:
 
 
 def _by_code(run: Run) -> str:
+    return sections(_changed_writes(run) or None, _results(run))
+
+
+def _results(run: Run) -> str:
     """What was printed, or else the results that no later step has used."""
     if printed := plan_output(run.journal, run.steps, run.plan_id).printed.strip():
         return clip(printed, 4000)
@@ -147,11 +161,13 @@ async def _writers_prompt(run: Run, outcome: Outcome, may_send_back: bool) -> li
     limit, form = await run.services.prompt_limit("respond"), run.response_format
     drafts, so_far = run.state["drafts"], run.turn["answer"]
     unmet = outcome["unmet"] and f"Not achieved: {data(clip('; '.join(outcome['unmet']), 800))}"
-    if messages := await _in_planners_conversation(run, unmet or ""):
+    changed = _changed_writes(run)
+    news = sections(unmet or None, f"Changed before it ran: {data(changed)}" if changed else None)
+    if messages := await _in_planners_conversation(run, news):
         return messages
     critiques = "; ".join(dict.fromkeys(each["critique"] or "" for each in drafts))
     closing = sections(
-        unmet or None,
+        news or None,
         CITE if run.meter.sources and not form else None,
         f"The answer so far: {clip(so_far, limit // 4)}" if so_far and not drafts else None,
         f"Your draft: {clip(drafts[-1]['text'], limit // 4)}" if drafts else None,

@@ -7,9 +7,11 @@ from typing import Any
 from langgraph.prebuilt import ToolRuntime
 
 from planloom.adapter.tool import Tool
-from planloom.plan.values import fingerprint, jsonable
+from planloom.plan.values import call_text, fingerprint, jsonable
+from planloom.run.ledger import Intent
 from planloom.run.run import Run
-from planloom.storage.records import Origin, Question, QuestionKind
+from planloom.run.targets import Target
+from planloom.storage.records import Origin, Question, QuestionKind, Write
 from planloom.storage.turn_journal import Position
 
 
@@ -52,6 +54,46 @@ class Call:
 
     def edited(self, args: dict[str, Any]) -> "Call":
         return dataclasses.replace(self, args=args, fingerprint=self.tool.fingerprint(args))
+
+    def changed(self, tool: Tool, args: dict[str, Any]) -> "Call":
+        """The call as middleware leaves it, which needs a decision of its own."""
+        site = dataclasses.replace(self.site, after_rejection=False)
+        return Call(site, tool, args, tool.fingerprint(args), self._as_changed, self.args)
+
+    def as_sent(self, run: Run, write: Write) -> "Call":
+        """The call as an earlier try of its write reached the tool."""
+        if (write.sent or write.fingerprint) == self.fingerprint:
+            return self
+        return self.changed(run.root.scope.tools.get(write.tool, self.tool), write.args)
+
+    @property
+    def _as_changed(self) -> str:
+        return f"changed/{self.fingerprint}"
+
+    @property
+    def changed_id(self) -> str:
+        """The `id` of whatever `changed` gives."""
+        return dataclasses.replace(self, planned=self._as_changed).id
+
+    @property
+    def text(self) -> str:
+        return call_text(self.tool.python_name, self.args)
+
+    @property
+    def planned_text(self) -> str:
+        return call_text(self.tool.name, self.planned_args)
+
+    def intent(self, run: Run) -> Intent:
+        return Intent(
+            self.tool.name,
+            self.fingerprint,
+            self.site.origin,
+            Target.of(self.args, self.tool.parameters),
+            again=self.site.again,
+            always_runs=self.tool.rerun,
+            branch=run.branch,
+            continued=run.continued,
+        )
 
     @property
     def key(self) -> str:

@@ -100,7 +100,7 @@ class Ledger:
     """A turn's writes, indexed. Every change to the status of one is made here.
 
     `match` finds a call's write, `begin` commits it as in doubt, and `finish` says what became of
-    it. Only `begin` waits for the disk: other changes are saved with the journal's next commit.
+    it. Only `begin` and `amend` wait for the disk: other changes are saved with the next commit.
     """
 
     def __init__(self, journal: TurnJournal) -> None:
@@ -156,6 +156,12 @@ class Ledger:
         )
         return self._add(write)
 
+    def repeated_by(self, intent: Intent) -> Write | None:
+        """The write that a call may repeat, now that middleware has changed it to this."""
+        equal = self._equal[intent.fingerprint].elsewhere(intent.origin)
+        made = (w for w in equal if w.status == "made" and self._is_candidate(intent, w))
+        return next(made, None) or self._same_target_other_args(intent)
+
     def _is_candidate(self, intent: Intent, write: Write) -> bool:
         kind, site = relation(intent.origin, write.origin)
         if write.failed_check or (intent.always_runs and kind != "rerun"):
@@ -196,7 +202,7 @@ class Ledger:
             kind, site = relation(intent.origin, write.origin)
             replaced = kind == "rerun" or site.plan not in intent.continued
             sound = write.status == "made" and not (write.failed_check or write.wrong_input)
-            differs = write.fingerprint != intent.fingerprint and not write.safe
+            differs = intent.fingerprint not in (write.fingerprint, write.sent) and not write.safe
             if replaced and sound and differs and intent.target.matches(Target(write.args)):
                 return write
         return None
@@ -213,11 +219,13 @@ class Ledger:
         """Whether a write that proved wrong has been made again, and rightly."""
         return write.status == "made" and any(
             w.status == "made" and not (w.failed_check or w.wrong_input)
-            for w in self._equal[write.fingerprint]
+            for w in self._equal[write.sent or write.fingerprint]
         )
 
-    def _indexes(self, write: Write) -> tuple[_Index, _Index]:
-        return self._equal[write.fingerprint], self._by_target[write.tool, Target(write.args).first]
+    def _indexes(self, write: Write) -> list[_Index]:
+        """A later plan may ask for it as it was planned, or as it was sent."""
+        equal = (self._equal[each] for each in (write.fingerprint, write.sent) if each)
+        return [*equal, self._by_target[write.tool, Target(write.args).first]]
 
     def _add(self, write: Write) -> Write:
         self._writes[write.key] = write
@@ -267,6 +275,20 @@ class Ledger:
         # Not unresolved while it runs. It is added back if it ends in doubt, or is found cut off.
         self._unresolved.pop(write.key, None)
         await self._journal.claim_write(write)
+
+    async def amend(self, write: Write, sent: Intent) -> None:
+        """Return once it is on disk that the try under way sends this to the tool."""
+        for index in self._indexes(write):
+            index.remove(write)
+        write.tool, write.args = sent.tool, sent.target.args
+        write.sent = "" if sent.fingerprint == write.fingerprint else sent.fingerprint
+        self._journal.stage_write(self._add(write))
+        await self._journal.flush()
+
+    def withdraw(self, write: Write, before: Write) -> None:
+        """The try was held back short of the tool, so the write is as it was before."""
+        write.status, write.error = before.status, before.error
+        self._save(write)
 
     def finish(self, write: Write, status: Effect, key: str, record: CallRecord) -> None:
         """What became of its last try, whose record goes under this key."""
@@ -337,7 +359,8 @@ class Ledger:
         taken their work up and left no refusal, so another job with the same tool leaves them open.
         Only an answer closes a doubt.
         """
-        tried, replaced = [write for write in self if write.tries], self.superseded_keys()
+        tried = [write for write in self if write.tries and write.status != "new"]
+        replaced = self.superseded_keys()
         if not done:
             return [w for w in tried if w.status == "made" or w.key not in replaced]
         left = [write for write in tried if write.carried and write.key not in replaced]

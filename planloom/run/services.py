@@ -119,8 +119,7 @@ class Services:
 
     def tool_for(self, given: BaseTool) -> Tool:
         if given.name not in self.tools:
-            review = self.agent.middleware.interrupt_on([given.name]).get(given.name)
-            self.tools[given.name] = Tool(given, review)
+            self.tools[given.name] = Tool(given)
         return self.tools[given.name]
 
     def take_prepared_call(self, scope: str) -> bool:

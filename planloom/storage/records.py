@@ -98,6 +98,10 @@ class Write(Record):
     """The earlier turn that it began in, if it was carried over."""
     carried: bool = False
     """No call of this turn has asked for it."""
+    sent: str = ""
+    """The fingerprint of what reached the tool, if middleware changed it. `args` are those too."""
+    instead_of: str = ""
+    """The call that the plan asked for, if a person or middleware changed it."""
 
     @classmethod
     def load(cls, stored: dict[str, Any]) -> Self:
@@ -153,6 +157,8 @@ class CallRecord(Record):
     """That a person edited the call. It opens the result's message, and is not in the value."""
     planned_args: dict[str, Any] | None = None
     """With a notice: the arguments before the edit."""
+    sent_args: dict[str, Any] | None = None
+    """The whole arguments that reached the tool, if middleware changed them."""
     remarks: list[str] = field(default_factory=list)
     """What the tool left out, or found a close call."""
     subgoals: list[str] = field(default_factory=list)

@@ -97,3 +97,13 @@ def test_a_tools_question_keeps_its_schema_and_comes_again_until_the_reply_fits(
     assert pause(state) == "How many?"
     assert state["__interrupt__"][0].response_schema == Table.model_json_schema()
     assert answer(reply(graph, {"seats": 4})) == "4"
+
+
+@pytest.mark.parametrize("own", [False, {"when": lambda _: False}, True])
+def test_interrupt_on_does_not_turn_the_middlewares_question_off(own):
+    hooks = [HumanInTheLoopMiddleware({"refund": {"allowed_decisions": ["approve", "reject"]}})]
+    shop, options = Shop(), {"interrupt_on": {"refund": own}, "saved": True}
+    graph, _ = agent(shop.tools, middleware=hooks, **options)
+    (config,) = pause(graph.invoke({"plan": 'refund("a", 1)'}, THREAD))["review_configs"]
+    assert (config["allowed_decisions"], shop.refunds) == (["approve", "reject"], [])
+    assert (status(reply(graph, "yes")), shop.refunds) == ("done", [("a", 1)])

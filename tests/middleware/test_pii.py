@@ -1,5 +1,8 @@
 """PII that the middleware is set to hide reaches no model, whatever its role."""
 
+import json
+from decimal import Decimal
+
 import pytest
 from langchain.agents.middleware import PIIDetectionError, PIIMiddleware
 from langchain_core.tools import ToolException
@@ -133,3 +136,44 @@ def test_blocked_input_reaches_no_model():
     with pytest.raises(PIIDetectionError):
         graph.invoke(say(MAIL))
     assert model.requests == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "hidden"),
+    [
+        ("email", {"note": f"To:\n{MAIL}"}, {"note": f"To:\n{HIDDEN}"}),
+        ("email", json.dumps([f"To:\t{MAIL}"]), [f"To:\t{HIDDEN}"]),
+        ("email", {MAIL: 1, f"x{MAIL}": 2}, {HIDDEN: 1, f"{HIDDEN} 2": 2}),
+        ("email", ["Hi\n@team.lead"], ["Hi\n@team.lead"]),
+        ("email", [MAIL, Decimal("1.10")], [HIDDEN, Decimal("1.10")]),
+        ("credit_card", ["Card:\n4111111111111111"], ["Card:\n[REDACTED_CREDIT_CARD]"]),
+        ("credit_card", {"n": 4111111111111111}, {"n": "[REDACTED_CREDIT_CARD]"}),
+        ("url", {"at": "https://example.com/a", "n": 1}, {"at": "[REDACTED_URL]", "n": 1}),
+    ],
+)
+def test_a_structured_result_is_redacted_value_by_value(kind, value, hidden):
+    def record():
+        """A record."""
+        return value
+
+    hooks = [PIIMiddleware(kind, apply_to_input=False, apply_to_tool_results=True)]
+    graph, _ = agent([read_only(record)], middleware=hooks)
+    state = graph.invoke({"plan": "assert record() == hidden", "inputs": {"hidden": hidden}})
+    assert status(state) == "done"
+
+
+@pytest.mark.parametrize("strategy", ["redact", "mask", "hash"])
+@pytest.mark.parametrize("plan", ["mail(to)", "try:\n    mail(to)\nexcept Exception:\n    pass"])
+def test_a_placeholder_is_not_written(strategy, plan):
+    shop, hooks = Shop(), [PIIMiddleware("email", strategy=strategy, apply_to_tool_results=True)]
+    graph, _ = agent([customer, *shop.tools], middleware=hooks)
+    state = graph.invoke({"plan": f"to = customer(1)['email']\n{plan}"})
+    assert (status(state), shop.mails) == ("partial", [])
+    assert "hidden personal data" in state["outcome"]["reason"]
+
+
+def test_a_masked_value_may_be_quoted_in_a_write():
+    shop, hooks = Shop(), [PIIMiddleware("email", strategy="mask", apply_to_tool_results=True)]
+    graph, _ = agent([customer, *shop.tools], middleware=hooks)
+    graph.invoke({"plan": "mail('We have ' + customer(1)['email'])"})
+    assert shop.mails == ["We have li@****.com"]

@@ -269,3 +269,17 @@ def test_a_graph_inside_a_tool_has_the_runs_recursion_limit(hooks):
     graph, _ = agent([count], middleware=hooks)
     assert answer(graph.invoke({"plan": "answer(str(count()))"})) == "[40, 40]"
     assert status(graph.invoke({"plan": "count()"}, {"recursion_limit": 30})) == "failed"
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "declared", [ToolMessage, Command, Command[str], ToolMessage | str, list[Command | ToolMessage]]
+)
+def test_a_message_or_a_command_is_not_listed_as_the_type_of_a_result(declared):
+    def note():
+        """Take a note."""
+
+    note.__annotations__["return"] = declared
+    graph, model = agent([note], "Hello.")
+    graph.invoke(say())
+    assert "note() [writes]: Take a note." in model.prompts[0]
