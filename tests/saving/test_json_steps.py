@@ -212,7 +212,7 @@ def test_only_a_run_that_ended_done_with_a_plan_is_saved(world):
 
 
 def test_an_edited_approval_is_refused(world):
-    world.run("Warn me", WARN, interrupt_on={"send": True})
+    world.run("Warn me", WARN, "I sent: Hot", interrupt_on={"send": True})
     edit = {"type": "edit", "edited_action": {"name": "send", "args": {"text": "Hot"}}}
     assert world.graph.invoke(Command(resume=edit), CONFIG)["outcome"]["status"] == "done"
     world.refuses("edited one of its calls")
