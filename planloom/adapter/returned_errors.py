@@ -121,10 +121,12 @@ def returned_error(value: Any, failed_item: Any = None) -> ReturnedError:
     text = preview(value, SHORT_TEXT * 4)
     if failed_item is not None and len(text) > SHORT_TEXT:
         text = f"One of several items failed: {preview(failed_item, SHORT_TEXT * 4)}"
+    broke_off = bool(_MAY_BE_APPLIED.search(text))
     return ReturnedError(
         safe_text(text.strip()),
-        transient=bool(TRANSIENT.search(text)) or not PERMANENT.search(text),
-        ambiguous=failed_item is not None or bool(_MAY_BE_APPLIED.search(text)),
+        # Any other error is the service's answer, as when a search has no match.
+        transient=bool(TRANSIENT.search(text)) or (broke_off and not PERMANENT.search(text)),
+        ambiguous=failed_item is not None or broke_off,
         retry_after=seconds_in(_fields(value).get("retryafter")),
         throttled=bool(THROTTLED.search(text)),
     )

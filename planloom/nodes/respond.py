@@ -53,7 +53,10 @@ async def respond(run: Run) -> Update:
     text, streamed = answer.text, streamer.finish(answer.text) or run.turn["streamed"]
     run = _with_unmet(run, answer.unmet, answer.stop)
 
-    if not (outcome["unmet"] or answer.unmet) and (claim := await claims.false_claim(run, text)):
+    claim = None if outcome["unmet"] or answer.unmet else await claims.false_claim(run, text)
+    if claim == claims.DECLINED:
+        run = _with_unmet(run, [], claims.NOT_TAKEN)
+    elif claim:
         notes_so_far = (each["note"] for each in run.turn["history"])
         if run.can_replan and not any(n and n["reason"] == "claim" for n in notes_so_far):
             return back_to_planner(run, "claim", claim)
@@ -105,7 +108,8 @@ async def _deliver(run: Run, text: str, streamed: str | None) -> Update:
 
     # A question, or a guard's refusal, says by itself that nothing has been done.
     speaks_for_itself = run.turn["stop"] and run.turn["answer"] and not run.steps
-    added = "" if speaks_for_itself else outcome_footer(run, outcome, shortfalls)
+    admitted = text and outcome["unmet"] == [claims.NOT_TAKEN]
+    added = "" if speaks_for_itself or admitted else outcome_footer(run, outcome, shortfalls)
     if streamed and added:
         rest = TextStream(streamed, run.config, sent=text)
         rest.add(f"\n\n{added}")

@@ -217,7 +217,9 @@ def _replan_message(run: Run, note: ReplanReason | None, plan_id: str, failed: b
         reused,
         earlier_writes(run),
         prompt("replan") if run.steps else None,
-        "Add lesson(one sentence of advice for similar goals)." if keeps_lessons else None,
+        "Once you know the cause, add lesson(one sentence of advice for similar goals)."
+        if keeps_lessons
+        else None,
         todo or None,
     )
 

@@ -125,7 +125,8 @@ async def recall(run: Run) -> tuple[list[str], dict[str, str]]:
     if found := _store(run):
         shapes = await asyncio.to_thread(_stored_shapes, *found) | shapes
         if not run.scope.parent:
-            lessons = await asyncio.to_thread(_similar_lessons, *found, run.turn["goal"])
+            goal = run.turn["goal"]
+            lessons = await asyncio.to_thread(_similar_lessons, *found, goal, {*run.scope.tools})
     return lessons, {name: shapes[name] for name in run.scope.tools if name in shapes}
 
 
@@ -134,8 +135,8 @@ def _stored_shapes(store: BaseStore, user: str) -> dict[str, str]:
     return dict(item.value["shapes"]) if item else {}
 
 
-def _similar_lessons(store: BaseStore, user: str, goal: str) -> list[str]:
-    """By meaning if the store has an index, and otherwise by shared words."""
+def _similar_lessons(store: BaseStore, user: str, goal: str, tools: set[str]) -> list[str]:
+    """Those of like goals, by meaning or else by shared words, and those about these tools."""
     wanted = terms(goal)
 
     def likeness(item: Any) -> float:
@@ -144,8 +145,13 @@ def _similar_lessons(store: BaseStore, user: str, goal: str) -> list[str]:
 
     query = goal[:2000] if getattr(store, "index_config", None) else None
     items = store.search(namespace(user), query=query, limit=2 * MAX_LESSONS)
-    best = sorted(items, key=likeness, reverse=True)[:_SHOWN_LESSONS]
-    return [item.value["lesson"] for item in best if likeness(item) >= _SIMILAR]
+    fitting = [
+        item
+        for item in items
+        if likeness(item) >= _SIMILAR or tools.intersection(item.value.get("tools", ()))
+    ]
+    best = sorted(fitting, key=lambda item: (likeness(item), item.value["at"]), reverse=True)
+    return [item.value["lesson"] for item in best[:_SHOWN_LESSONS]]
 
 
 async def keep_for_user(run: Run) -> None:
@@ -161,11 +167,20 @@ async def keep_for_user(run: Run) -> None:
         for step in run.steps
         if steps.has_failed(step) and steps.is_open(step)
     ]
-    if lessons and run.turn["goal"]:
-        goal = preview(run.turn["request"], 500)
-        await asyncio.to_thread(_keep_lessons, *found, goal, lessons[:3])
+    # The cause is often found some rounds after the failure, so the last word counts most.
+    later = [run.journal.step(step["key"]).output.lesson for step in run.steps] if lessons else []
+    written = [each for each in (*(r["lesson"] for r in run.state["revisions"]), *later) if each]
+    kept = [each for each in lessons if each not in written][:2] + written[-1:]
+    about = {each: _tools_named(run, each) if each in written else [] for each in kept}
+    if about and run.turn["goal"]:
+        await asyncio.to_thread(_keep_lessons, *found, preview(run.turn["request"], 500), about)
     if shapes := _new_shapes(run):
         await asyncio.to_thread(_keep_shapes, *found, shapes)
+
+
+def _tools_named(run: Run, lesson: str) -> list[str]:
+    words = set(re.findall(r"\w+", lesson, re.ASCII))
+    return [tool.name for tool in run.agent.tools.values() if tool.python_name in words]
 
 
 def _keep_shapes(store: BaseStore, user: str, new: dict[str, str]) -> None:
@@ -174,10 +189,12 @@ def _keep_shapes(store: BaseStore, user: str, new: dict[str, str]) -> None:
         store.put(namespace(user, "shapes"), "tools", {"format": 2, "shapes": shapes}, index=False)
 
 
-def _keep_lessons(store: BaseStore, user: str, goal: str, lessons: list[str]) -> None:
+def _keep_lessons(store: BaseStore, user: str, goal: str, lessons: dict[str, list[str]]) -> None:
+    """Each lesson comes with the tools that it is about."""
     where = namespace(user)
-    for lesson in lessons:
+    for lesson, tools in lessons.items():
         value = {"format": 1, "goal": goal, "lesson": preview(lesson, 400), "at": time.time()}
+        value |= {"tools": tools} if tools else {}
         store.put(where, fingerprint(goal, lesson)[:8], value, index=["goal"])
     kept = sorted(store.search(where, limit=2 * MAX_LESSONS), key=lambda item: -item.value["at"])
     for item in kept[MAX_LESSONS:]:

@@ -16,8 +16,11 @@ from planloom.storage.turn_journal import reply_name
 _NOTHING_ASKED = "Does the request ask only for information or text, and for no action or change?"
 _NOTHING_CLAIMED = (
     "No action was taken for this request. Is the answer free of any claim that an action which "
-    "the request asks for was taken?"
+    "the request asks for was taken? If it is, but it declines or puts off such an action, and "
+    'does not find it needless, reply {"ok":false,"reason":"declined"}.'
 )
+DECLINED = "declined"
+NOT_TAKEN = "the action that was asked for was not taken"
 
 
 def applies(run: Run) -> bool:
@@ -82,7 +85,7 @@ def is_suspect(run: Run) -> bool:
 
 
 async def false_claim(run: Run, answer: str) -> str | None:
-    """What the answer claims and no call has done, if anything."""
+    """What the answer claims and no call has done, or DECLINED if it admits as much."""
     if not (answer and applies(run)):
         return None
     name = _name(run)

@@ -286,3 +286,11 @@ def test_a_secret_input_is_known_by_its_name_or_its_form():
     assert [name for name, value in (secret | ordinary).items() if is_secret(name, value)] == list(
         secret
     )
+
+
+@pytest.mark.parametrize(
+    ("error", "transient"),
+    [("No messages match 'visa'", False), ("E17", False), ("Internal error", True), ("busy", True)],
+)
+def test_a_returned_error_is_tried_again_only_if_it_looks_like_an_outage(error, transient):
+    assert failure_sign({"success": False, "error": error}, READ).transient == transient

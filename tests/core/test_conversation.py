@@ -4,6 +4,7 @@ import itertools
 import json
 
 import pytest
+from langchain_core.tools import ToolException
 from langgraph.store.memory import InMemoryStore
 
 from planloom import read_only
@@ -111,3 +112,26 @@ def test_a_part_of_a_result_that_is_shown_is_not_shown_again():
     graph.invoke(say())
     assert model.prompts[1].count("Title number 19") == 1
     assert "hits = the part of found that starts" in model.prompts[1]
+
+
+def test_the_last_lesson_about_a_tool_reaches_a_goal_in_other_words():
+    def ship(city: str) -> str:
+        if city != "OSL":
+            raise ToolException("E23")
+        return "sent"
+
+    store, me = InMemoryStore(), {"configurable": {"user_id": "li"}}
+    plans = [
+        python("ship('Oslo')"),
+        python("lesson('Look up the code.')\nprint('OSL')"),
+        python("ship('OSL')\nlesson('ship takes an airport code.')\nanswer('Sent.')"),
+    ]
+    judges = {"critic": ScriptedModel(default=OK), "goal_check": ScriptedModel(default=OK)}
+    graph, _ = agent([ship], *plans, store=store, **judges)
+    assert status(graph.invoke(say("Send Mia a parcel."), me)) == "done"
+
+    for tools, shown in (([ship], True), ([read_only(page)], False)):
+        graph, model = agent(tools, "Later.", store=store)
+        graph.invoke(say("样品准备好了"), me)
+        assert ("takes an airport code" in model.prompts[0]) == shown
+        assert "Look up the code" not in model.prompts[0]

@@ -234,3 +234,11 @@ def test_the_course_is_checked_while_the_next_plan_is_written_and_an_objection_d
     )
     assert status(graph.invoke(say())) == "done" and paid == [7]
     assert "it has drifted" in model.prompts[-1] and "pay(5)" not in model.prompts[-1]
+
+
+def test_an_answer_that_declines_the_action_is_given_as_it_is_and_is_not_done(shop):
+    judge = ScriptedModel(default={"ok": False, "reason": "declined"})
+    graph, model = agent(shop.tools, "It has shipped, so I did not refund it.", goal_check=judge)
+    state = graph.invoke(say("Refund order a."))
+    assert (status(state), answer(state)) == ("partial", "It has shipped, so I did not refund it.")
+    assert len(model.requests) == 1
