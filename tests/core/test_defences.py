@@ -66,7 +66,10 @@ def test_an_endless_search(defended, judge):
         respond=["Nothing."],
         max_rounds=12,
     )
-    assert (status(graph.invoke(say())), next(pages)) == ("partial", 5 if defended else 12)
+    state = graph.invoke(say())
+    # The sixth plan is written while the judge is asked, and is discarded.
+    assert (status(state), next(pages)) == ("partial", 6 if defended else 12)
+    assert len(state["plan"]["steps"]) == (7 if defended else 12)
 
 
 def test_drift_from_five_themes_into_one(defended, judge):

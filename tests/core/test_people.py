@@ -256,7 +256,7 @@ def test_a_follow_up_uses_earlier_findings_with_a_fresh_plan_and_budget(shop):
     state = graph.invoke(say("Double it"), THREAD)
     assert (answer(state), list(statuses(state))) == ("40", ["p", "o2"])
     assert state["usage"]["by_role"]["planner"]["calls"] == 1
-    assert all(part in model.prompts[1] for part in ("Look at b", "total:20", "{id:str,total:int}"))
+    assert all(part in model.prompts[1] for part in ("Look at b", "total:20", "{id,total:int}"))
     assert shop.count("get_order", "b") == 1
 
 
