@@ -10,7 +10,7 @@ from langchain_core.runnables.config import patch_config
 from planloom.calls.model_middleware import WrappedRequest
 from planloom.calls.structured import StructuredReply, may_answer
 from planloom.failures import BadReplyError
-from planloom.llm.client import Listener, Role, is_scripted
+from planloom.llm.client import Listener, Role
 from planloom.llm.prompting import Instructions, prompt, sections
 from planloom.llm.tokens import clip, estimate, size_of
 from planloom.plan.replies import read_json
@@ -52,11 +52,10 @@ async def call_model(
     if run.agent.middleware.is_active:
         wrapped = WrappedRequest(run, role, name, system, config, listener, bool(step))
         reply = await wrapped.reply(rest, hooks_ran=run.services.take_prepared_call(run.scope.key))
-        tools, scripted = wrapped.tools, wrapped.scripted
+        tools = wrapped.tools
     else:
         first = SystemMessage(system.content, id=system.id)
         reply = await run.agent.models.request(role, [first, *rest], config, run.settings, listener)
-        scripted = is_scripted(await run.agent.models.get(role))
     answer_call, form = None, run.response_format
     if form and may_answer(role, system):
         structured = StructuredReply(run, role, form, reply["message"])
@@ -79,7 +78,6 @@ async def call_model(
         tools=tools,
         format_changed=form is not run.scope.response_format,
         answer_call=answer_call,
-        scripted=scripted,
         blocks=plain(content) if isinstance(content, list) and role in _ANSWERING else None,
         metadata=jsonable(reply["message"].response_metadata) if role in _ANSWERING else {},
         step=step,

@@ -23,7 +23,7 @@ from planloom.calls.redactions import without_redacted
 from planloom.calls.structured import StructuredReply, may_answer
 from planloom.errors import ModelError, UsageError
 from planloom.failures import StopError
-from planloom.llm.client import Listener, PromptTooLongError, Role, is_scripted
+from planloom.llm.client import Listener, PromptTooLongError, Role
 from planloom.llm.prompting import Instructions, sections, without_example
 from planloom.llm.replies import Reply
 from planloom.llm.structured import instruction
@@ -50,8 +50,6 @@ class WrappedRequest:
     in_step: bool
     tools: list[str] | None = None
     """Those that the middleware left the planner, if it changed them."""
-    scripted: bool = False
-    """A fake model gave the latest reply."""
     _last: Reply | None = None
     _value: object = None
     """The `structured_response` that the wrappers were given with it."""
@@ -102,7 +100,7 @@ class WrappedRequest:
                 await run_before(run, "before_model")
             key = f"{self.name}/{number}"
             if held := run.journal.hook_note(key):
-                message, self._last, self.tools, self.scripted, format_changed = deserialize(held)
+                message, self._last, self.tools, format_changed = deserialize(held)
                 if format_changed:
                     await rerun_wrappers(run, for_format=True)
             else:
@@ -111,7 +109,7 @@ class WrappedRequest:
                 outcome = await self._reviewed(message)
             except GraphInterrupt:
                 # The person's decision is about this reply, so the model is not asked again.
-                note = [message, self._last, self.tools, self.scripted, self._format_changed]
+                note = [message, self._last, self.tools, self._format_changed]
                 run.journal.stage_hook(key, serialize(note))
                 await run.journal.flush()
                 raise
@@ -208,7 +206,7 @@ class WrappedRequest:
             self._failure = failure
             raise getattr(failure, "original", None) or failure from None
         self._last, self._failure, message = reply, None, reply["message"]
-        self.scripted, self._value = is_scripted(request.model), None
+        self._value = None
         if system.plans and not message.tool_calls and is_plan(without_example(reply["text"])):
             call = {"name": PLAN_CALL, "args": {"text": reply["text"]}, "id": str(uuid.uuid4())}
             return message.model_copy(update={"content": "", "tool_calls": [call]}), None

@@ -9,9 +9,6 @@ from typing import Any, Literal, get_args
 
 from langchain_core.language_models import (
     BaseChatModel,
-    FakeListChatModel,
-    FakeMessagesListChatModel,
-    GenericFakeChatModel,
 )
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
@@ -61,10 +58,6 @@ class Models:
 
     def has(self, role: Role) -> bool:
         return self._given[role] is not None
-
-    def is_shared_script(self, role: Role) -> bool:
-        """Whether the role has the planner's model, and that only plays back a list of replies."""
-        return self._given[role] is self._given["planner"] and is_scripted(self._given[role])
 
     async def get(self, role: Role) -> BaseChatModel:
         """A name is resolved on first use, so a run that needs no model needs no key."""
@@ -152,11 +145,6 @@ class Models:
             return contextlib.nullcontext()
         # By process, since a forked worker would wait for ever on its parent's requests.
         return self._limits.setdefault((os.getpid(), size), Limit(size))
-
-
-def is_scripted(model: object) -> bool:
-    fakes = GenericFakeChatModel, FakeListChatModel, FakeMessagesListChatModel
-    return isinstance(unwrapped(model), fakes)
 
 
 def too_small(role: Role) -> ModelError:

@@ -29,19 +29,10 @@ def applies(run: Run) -> bool:
         return False
     if run.settings.read_only or run.turn["stop"] or run.plan_id == GIVEN:
         return False
-    if _is_scripted(run):
-        return False
     dropped = (step for each in run.state["revisions"] for step in each["steps"])
     if any(step.get("failure") == "repeat" for step in (*dropped, *run.steps)):
         return False  # the planner was shown that the write has been made
     return all(write.carried for write in run.ledger.under(run.scope.origin))
-
-
-def _is_scripted(run: Run) -> bool:
-    """A fake model's replies were written by a test, and it has none to spare for this check."""
-    if not run.agent.models.is_shared_script("goal_check"):
-        return False
-    return all(reply.scripted for reply in run.journal.replies())
 
 
 def _messages(run: Run, question: str, answer: str = "") -> list[BaseMessage]:

@@ -191,8 +191,6 @@ class ReplyRecord(Record):
     """Middleware set another `response_format` than the agent's."""
     answer_call: dict[str, Any] | None = None
     """The name and id of the native call of the schema whose arguments are its text."""
-    scripted: bool = False
-    """It came from one of LangChain's fake models."""
     blocks: list[Any] | None = None
     """Its content blocks, with their citations."""
     metadata: dict[str, Any] = field(default_factory=dict)

@@ -69,7 +69,7 @@ def test_an_endless_search(defended, judge):
     state = graph.invoke(say())
     # The sixth plan is written while the judge is asked, and is discarded.
     assert (status(state), next(pages)) == ("partial", 6 if defended else 12)
-    assert len(state["plan"]["steps"]) == (7 if defended else 12)
+    assert len(state["plan"]["steps"]) == (5 if defended else 12)
 
 
 def test_drift_from_five_themes_into_one(defended, judge):

@@ -1,9 +1,8 @@
 """Models that call tools natively, as the fake ones in tests of `create_agent` do."""
 
 import pytest
-from langchain.agents.middleware import wrap_model_call, wrap_tool_call
+from langchain.agents.middleware import wrap_tool_call
 from langchain.tools import ToolRuntime
-from langchain_core.language_models import FakeListChatModel
 from langgraph.checkpoint.memory import InMemorySaver
 
 from planloom import create_plan_agent, idempotency_key, idempotent
@@ -80,20 +79,7 @@ def test_a_write_in_doubt_keeps_its_id_and_its_key(decision):
     assert len(set(seen)) == 1
 
 
-@pytest.mark.parametrize("model", [fake("Hello."), FakeListChatModel(responses=["Hello.", "Bye."])])
-def test_a_fake_model_needs_no_reply_for_the_check_of_claims(model):
-    state = create_plan_agent(model, Shop().tools).invoke(say())
-    assert (answer(state), status(state), state["usage"]["calls"]) == ("Hello.", "done", 1)
-
-
-def test_a_fake_model_given_for_the_goal_check_is_asked():
-    judge = {"goal_check": FakeListChatModel(responses=['{"ok": false}'])}
-    graph = create_plan_agent(fake("Refunded."), Shop().tools, models=judge, max_replans=0)
-    assert status(graph.invoke(say())) != "done"
-
-
-def test_claims_are_checked_if_middleware_replaces_a_fake_model():
-    real = ScriptedModel("Refunded.", default=NO)
-    route = wrap_model_call(lambda request, handler: handler(request.override(model=real)))
-    graph = create_plan_agent(fake(), Shop().tools, middleware=[route], max_replans=0)
-    assert status(graph.invoke(say())) != "done"
+def test_a_fake_model_needs_no_reply_for_a_check_that_has_a_model_of_its_own():
+    judge = {"goal_check": ScriptedModel()}
+    state = create_plan_agent(fake("Hello."), Shop().tools, models=judge).invoke(say())
+    assert (answer(state), status(state)) == ("Hello.", "done")

@@ -38,10 +38,15 @@ def setting(form):
     return wrap_model_call(lambda request, handler: handler(request.override(response_format=form)))
 
 
+def with_judge(model, tools, form):
+    judge = {"goal_check": ScriptedModel()}
+    return create_plan_agent(model, tools, response_format=form, models=judge)
+
+
 @pytest.mark.parametrize("form", [Total, ToolStrategy(Total), ProviderStrategy(Total)])
 def test_a_native_call_of_the_schema_is_the_answer(form):
     model = fake(native(("get_order", {"id": "b"}, "read")), native(GOOD))
-    state = create_plan_agent(model, Shop().tools, response_format=form).invoke(say())
+    state = with_judge(model, Shop().tools, form).invoke(say())
     assert (state["structured_response"], status(state)) == (Total(total=20), "done")
     assert [each.tool_call_id for each in results(state)] == ["read", "good"]
     assert answer(state) == state["messages"][-2].text == '{"total":20}'
@@ -62,13 +67,13 @@ def test_the_name_of_the_call_picks_one_of_several_json_schemas():
 def test_an_answer_that_looks_like_a_plan_is_not_run():
     shop, args = Shop(), {"steps": [{"tool": "mail", "args": {"text": "Hi"}}]}
     model, form = fake(native(("Recipe", args, "1"))), {"title": "Recipe", "type": "object"}
-    state = create_plan_agent(model, shop.tools, response_format=form).invoke(say())
+    state = with_judge(model, shop.tools, form).invoke(say())
     assert (state["structured_response"], shop.mails) == (args, [])
 
 
 def test_an_answer_beside_calls_is_asked_for_again_after_their_results():
     early = native(("Total", {"total": 0}, "1"), ("get_order", {"id": "b"}, "2"))
-    graph = create_plan_agent(fake(early, native(GOOD)), Shop().tools, response_format=Total)
+    graph = with_judge(fake(early, native(GOOD)), Shop().tools, Total)
     assert graph.invoke(say())["structured_response"] == Total(total=20)
 
 
