@@ -199,7 +199,7 @@ async def _by_model(
         if isinstance(reply, dict) and reply.keys() == {"unmet", "answer"}:
             # Where code has named the shortfalls, the model's words would only repeat them.
             unmet = [] if outcome["unmet"] else texts_of(reply["unmet"])
-            answer = Answer(as_text(reply["answer"]), unmet)
+            answer = Answer("" if reply["answer"] is None else as_text(reply["answer"]), unmet)
         elif not form and may_send_back and (PLAN_FENCE.search(text) or has_steps(reply)):
             raise MissingError("more calls are needed")
         elif PLAN_FENCE.search(text) or is_garbled_call(run, text) or (reply == {} and not form):

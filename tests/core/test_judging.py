@@ -242,3 +242,9 @@ def test_an_answer_that_declines_the_action_is_given_as_it_is_and_is_not_done(sh
     state = graph.invoke(say("Refund order a."))
     assert (status(state), answer(state)) == ("partial", "It has shipped, so I did not refund it.")
     assert len(model.requests) == 1
+
+
+def test_a_null_answer_is_not_shown(shop):
+    writer = [{"unmet": ["the total"], "answer": None}]
+    graph, _ = agent(shop.tools, plan(IDS, open=True), respond=writer, max_rounds=1)
+    assert "null" not in answer(graph.invoke(say()))

@@ -14,6 +14,7 @@ from langgraph.types import interrupt
 from pydantic import BaseModel
 
 from planloom import create_plan_agent
+from planloom.testing import ScriptedModel
 from tests.core.kit import THREAD, Shop, agent, answer, python, reply, say, status
 from tests.middleware.kit import APPROVE, fake, middleware, native, results, tool_calls
 
