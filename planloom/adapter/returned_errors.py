@@ -1,7 +1,7 @@
 """Signs of failure in what a tool returned. A sign raises a doubt: it settles nothing."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from planloom.adapter.echoes import without_echo
@@ -89,6 +89,8 @@ class ReturnedError:
     """Only ever true of an HTTP response object with a 4xx."""
     retry_after: float | None = None
     throttled: bool = False
+    flags_success: bool = False
+    """It also says that the call succeeded, so the sign may be a field of the saved record."""
 
 
 def failure_sign(value: Any, tool: "Tool", args: Any = None) -> ReturnedError | None:
@@ -113,6 +115,8 @@ def failure_sign(value: Any, tool: "Tool", args: Any = None) -> ReturnedError | 
     if found is None:
         return None
     part, among_others = found
+    if _has_success_flag(fields := _fields(data)) and not (_failed(fields) or _has_items(data)):
+        return replace(returned_error(data), ambiguous=True, flags_success=True)
     return returned_error(data, part if among_others else None)
 
 
@@ -151,11 +155,22 @@ def flags_success(value: Any) -> bool:
     said = (
         data is True
         or _is_success_word(data)
-        or any(fields.get(key) is True for key in _FLAG_KEYS)
+        or _has_success_flag(fields)
         or any(_is_success_word(fields.get(key)) for key in _STATUS_KEYS)
         or any(fields.get(key) == 0 and fields[key] is not False for key in _ZERO_IS_SUCCESS)
     )
     return said and _failed_part(data, 0) is None
+
+
+def _has_success_flag(fields: dict[str, Any]) -> bool:
+    return any(fields.get(key) is True for key in _FLAG_KEYS)
+
+
+def _has_items(value: Any) -> bool:
+    """Whether it lists several records, each of which may be a result of its own."""
+    if isinstance(value, list | tuple):
+        return sum(isinstance(each, dict) for each in value) > 1 or any(map(_has_items, value))
+    return isinstance(value, dict) and any(map(_has_items, value.values()))
 
 
 def _is_success_word(value: Any) -> bool:
@@ -231,7 +246,7 @@ def _has_failed_field(fields: dict[str, Any]) -> bool:
 def _failed(fields: dict[str, Any]) -> bool:
     if _has_failed_field(fields):
         return True
-    if any(fields.get(key) is True for key in _FLAG_KEYS):
+    if _has_success_flag(fields):
         return False
     # Beside other fields, a message may be the very text that was sent.
     bare = fields.keys() <= _ENVELOPE_KEYS | {"result"}

@@ -266,9 +266,10 @@ def _without_results(change: Change) -> Change:
 async def _effect(run: Run, call: Call, sign: ReturnedError) -> Effect:
     """What became of a call that returned a sign of failure."""
     tool = call.tool
-    if sign.not_applied or tool.errors_are_refusals or (tool.safe and not sign.ambiguous):
+    refused = tool.errors_are_refusals and not sign.flags_success
+    if sign.not_applied or refused or (tool.safe and not sign.ambiguous):
         return "not_applied"
-    if sign.ambiguous or not run.agent.models.has("critic"):
+    if (sign.ambiguous and not sign.flags_success) or not run.agent.models.has("critic"):
         return "in_doubt"
     about = f"The tool: {preview(tool.listing, 1000)}"
     messages = exchange(prompt("returned_error"), about, f"Its reply: {data(sign.message)}")
@@ -279,7 +280,7 @@ async def _effect(run: Run, call: Call, sign: ReturnedError) -> Effect:
         )
     except (StepError, ModelError):
         return "in_doubt"
-    return effect
+    return "in_doubt" if sign.ambiguous and effect == "not_applied" else effect
 
 
 def _read_effect(text: str) -> Effect:

@@ -8,7 +8,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, RetryPolicy
 
-from planloom import create_plan_agent, idempotent
+from planloom import create_plan_agent, declare, idempotent
 from planloom.testing import ScriptedModel
 from tests.core.kit import *
 
@@ -253,3 +253,16 @@ def test_a_tool_that_hides_being_async_still_runs(shop):
 
     agent([mail])[0].invoke(given(MAIL))
     assert shop.mails == ["x"]
+
+
+@pytest.mark.parametrize("hints", [{}, {"errors_are_refusals": True}])
+@pytest.mark.parametrize(
+    ("verdict", "effect"), [({"ok": False, "reason": "succeeded"}, "made"), (OK, "in_doubt")]
+)
+def test_a_failed_field_in_a_record_that_was_saved_goes_to_the_critic(hints, verdict, effect):
+    def update(note: str) -> dict:
+        return {"success": True, "row": {"id": 3, "cells": {"Result": "Failed", "Note": note}}}
+
+    tools, reply = [declare(update, **hints)], python("update('Told')", "answer('Noted.')")
+    graph, _ = agent(tools, reply, critic=[verdict], goal_check=[OK], respond=["Unsure."])
+    assert [write["status"] for write in graph.invoke(say())["outcome"]["writes"]] == [effect]
