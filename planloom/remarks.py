@@ -12,6 +12,10 @@ current_turn: ContextVar[str] = ContextVar("planloom_current_turn")
 _remarks: ContextVar[list[str]] = ContextVar("planloom_remarks")
 
 
+class CloseCall(str):
+    """A remark on a guess that could give a wrong value."""
+
+
 @contextmanager
 def collecting() -> Iterator[list[str]]:
     """Gather the remarks of a tool call. A thread that runs it needs a copy of the context."""
@@ -34,4 +38,4 @@ def close_call(doubt: str, choice: str, remedy: str) -> None:
     """Report a guess that could give a wrong value. With no one to tell, refuse to guess."""
     if _remarks.get(None) is None:
         raise ToolException(f"{doubt}: {remedy}.")
-    remark(f"{doubt}. {choice}. If that is wrong, {remedy}.")
+    remark(CloseCall(f"{doubt}. {choice}. If that is wrong, {remedy}."))

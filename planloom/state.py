@@ -257,6 +257,8 @@ class Memory(TypedDict, total=False):
     shapes: dict[str, str]
     carries_writes: bool
     """The last turn left writes that the next must know of."""
+    ended_in_aside: bool
+    """The last turn only answered a message that interrupted it."""
     summary: str
     summarised: str
     """The id of the last message that the summary covers."""

@@ -234,3 +234,15 @@ login(password + db)"""
     page = html.fromstring(render_report(*await graph.aread(CONFIG))).find("body").text_content()
     assert not re.search("Zq|hun|kX7w", page)
     assert "Oslo" in page and "app:[redacted]@host.example" in page
+
+
+def test_a_secret_field_of_a_result_is_hidden(tmp_path):
+    def settings() -> dict:
+        return {"mail": {"host": "mail.example.com", "password": "correct-horse"}}
+
+    graph = create_plan_agent(tools=[settings], checkpointer=tmp_path / "runs.db")
+    config = {"configurable": {"thread_id": "t"}}
+    graph.invoke({"plan": "found = settings()"}, config)
+    write_report(graph, config, tmp_path / "r.html")
+    page = (tmp_path / "r.html").read_text("utf-8")
+    assert "mail.example.com" in page and "correct-horse" not in page

@@ -9,23 +9,23 @@ from planloom.plan.values import parse_json_text
 def without_echo(result: Any, args: Any) -> Any:
     """The result without the fields that were sent, such as a saved row's `"Status": "Failed"`.
 
-    One equal field may be chance, and those at the top may be about the call, so these stay.
+    One equal field may be chance, so it stays.
     """
     sent = set(_fields(args))
 
     def was_sent(key: Any, value: Any) -> bool:
         return isinstance(value, str | int | float) and (key, str(value)) in sent
 
-    def stripped(value: Any, is_top: bool = False) -> Any:
+    def stripped(value: Any) -> Any:
         if isinstance(value, list):
             return list(map(stripped, value))
         if not isinstance(value, dict):
             return value
         echoed = {key for key, each in value.items() if was_sent(key, each)}
-        dropped = echoed if len(echoed) > 1 and not is_top else ()
+        dropped = echoed if len(echoed) > 1 else ()
         return {key: stripped(each) for key, each in value.items() if key not in dropped}
 
-    return stripped(result, is_top=True)
+    return stripped(result)
 
 
 def _fields(value: Any) -> Iterator[tuple[Any, str]]:

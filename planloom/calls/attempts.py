@@ -125,7 +125,8 @@ async def try_once(gate: Gate, restarts: int = 0) -> TryResult:
             retry_after=failure.retry_after,
         )
     tried = await _returned(run, gate.ran, task.result(), written)
-    tried.record.remarks += [*remarked, *filter(None, [tried.record.notice])]
+    tried.record.close_call = " ".join(r for r in remarked if isinstance(r, remarks.CloseCall))
+    tried.record.remarks += [*map(str, remarked), *filter(None, [tried.record.notice])]
     return tried
 
 

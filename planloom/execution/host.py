@@ -238,7 +238,7 @@ class Host:
             call = await call_tool(run, site, name, args)
             if error := run.journal.call(call.key).as_error(call.key):
                 raise error
-            await check_result(run, call)
+            await check_result(run, call, self._job.is_early_start)
         except StepError as error:
             said = f"{call_text(tool.python_name, args)}: {error}"
             if not tool.writes and error.code in _CATCHABLE:

@@ -214,7 +214,7 @@ class ItemRun:
                 said = f"its check `{step.check}` is false for {preview(value, 300)}"
                 raise StepError("check", said, key)
         if call:
-            await check_result(self.run, call)
+            await check_result(self.run, call, self.job.is_early_start)
         if step.done_when and (found := await self._judged(body, key, value)):
             raise StepError("check", f"`{step.done_when}` does not hold: {found}", key)
 

@@ -4,13 +4,15 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from planloom.failures import REPAIRABLE_FAILURES, StepError
-from planloom.plan.schema import Kind
+from planloom.plan.order import may_write
+from planloom.plan.schema import Kind, Step
 from planloom.plan.values import plain
 from planloom.run import steps
 from planloom.run.agent import run_check
 from planloom.run.call import Call
 from planloom.run.run import Run
 from planloom.storage.records import CallRecord, CheckRecord, Item, Write
+from planloom.storage.turn_journal import Position
 
 
 class SkippedError(Exception):
@@ -40,8 +42,25 @@ async def run_and_record(
     await run.record(key, record)
 
 
-async def check_result(run: Run, call: Call) -> None:
-    """Hold a call's result against the user's check for its tool."""
+def _require_guess_seen(run: Run, call: Call, is_early_start: bool) -> None:
+    """A plan that writes or answers must not build on a tool's guess that its author has not seen."""
+    if not (guess := run.journal.call(call.key).close_call):
+        return
+    if is_early_start:
+        raise StepError("blocked", "the rest of the plan is not known yet")
+    own = [step for step in run.steps if step["plan"] == run.plan_id]
+    writes = any(may_write(Step.read(step), run.scope.tools) for step in own)
+    if run.plan.get("open") and not writes:
+        return
+    keys = {step["key"] for step in own}
+    made = (Position.of(key) for key, each in run.journal.calls() if each.close_call == guess)
+    if all(position.step in keys for position in made):
+        raise StepError("check", guess, call.key)
+
+
+async def check_result(run: Run, call: Call, is_early_start: bool) -> None:
+    """Hold a call's result against the tool's own doubts, and the user's check for the tool."""
+    _require_guess_seen(run, call, is_early_start)
     if not (check := run.agent.checks.tools.get(call.tool.name)):
         return
     journal, record = run.journal, run.journal.call(call.key)

@@ -179,7 +179,8 @@ def with_open_turn(request: TurnRequest, before: State) -> TurnRequest:
     done = bool(outcome and outcome["status"] == "done")
     if "turn" not in before or (carries is False and outcome) or (done and not carries):
         return request
-    return {**request, "open_turn": before["turn"]["id"], "open_turn_done": done}
+    closed = done and not before["memory"].get("ended_in_aside")
+    return {**request, "open_turn": before["turn"]["id"], "open_turn_done": closed}
 
 
 def services_for_bare_graph(agent: Agent, config: RunnableConfig, context: Any) -> Services:

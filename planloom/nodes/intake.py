@@ -13,15 +13,16 @@ async def intake(services: Services, before: State, request: TurnRequest) -> Upd
     """A new turn, or the thread's last one taken up again with the same journal."""
     received = await services.journal(request["turn"]) if request["given"] else None
     given = received.plan(GIVEN) if received else None
-    if given and await _retries_last_plan(services, before, request):
+    same = _has_same_context(before, request)
+    if same and given and await _retries_last_plan(services, before, request):
         state = await _reopened(services, before)
-    elif is_unfinished(before) and not given:
+    elif same and is_unfinished(before) and not given:
         state = await _interrupted(services, before, request["goal"])
     else:
         state = fresh_state(
             request["turn"], request["started"], request["goal"], request["message"]
         )
-        await _carry_writes(services, request)
+        await _carry_writes(services, request, other_context=not same)
         if given:
             state = _with_given_plan(services, state, Plan.read(given.given), given.misfit)
 
@@ -47,6 +48,15 @@ async def intake(services: Services, before: State, request: TurnRequest) -> Upd
     return update | ({"structured_response": None} if is_structured else {})
 
 
+def _has_same_context(before: State, request: TurnRequest) -> bool:
+    """Whether no field of the last turn's context has another value now, as for another user."""
+    old, new = (
+        {"user_id": each.get("settings", {}).get("user_id"), **each.get("context", {})}
+        for each in (before.get("turn", {}), request)
+    )
+    return all(value == new[name] for name, value in old.items() if value and new.get(name))
+
+
 def _with_given_plan(services: Services, state: State, plan: Plan, misfit: str) -> State:
     turn: Turn = {**state["turn"], "history": [{"plan": GIVEN, "note": None}], "rounds": 1}
     if misfit:  # the tools have changed since the plan was saved, so the planner takes over
@@ -56,14 +66,14 @@ def _with_given_plan(services: Services, state: State, plan: Plan, misfit: str) 
     return {**state, "plan": planned, "turn": {**turn, "next": "executor"}}
 
 
-async def _carry_writes(services: Services, request: TurnRequest) -> None:
+async def _carry_writes(services: Services, request: TurnRequest, other_context: bool) -> None:
     """A turn that did not end done stays open, so that trying again does only what is left."""
     if not request["open_turn"] or request["open_turn"] == request["turn"]:
         return
     old, new = await services.open(request["open_turn"]), await services.open(request["turn"])
     if not any(write.carried for write in new.ledger):  # unless this node is being run again
         for write in old.ledger.still_open(request["open_turn_done"]):
-            new.ledger.carry(write, old.journal)
+            new.ledger.carry(write, old.journal, other_context)
 
 
 async def _retries_last_plan(services: Services, before: State, request: TurnRequest) -> bool:

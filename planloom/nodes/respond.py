@@ -22,6 +22,7 @@ from planloom.review.outcomes import outcome_of
 from planloom.review.streamer import AnswerStreamer
 from planloom.run import steps
 from planloom.run.run import Run
+from planloom.run.turns import ends_in_an_aside
 from planloom.run.updates import back_to_planner, take_user_messages
 from planloom.state import ANSWER_MESSAGE, Node, PlanState, Turn, Update
 
@@ -118,9 +119,12 @@ async def _deliver(run: Run, text: str, streamed: str | None) -> Update:
     message = answer_message(run, text, added, message_id)
     is_done = outcome["status"] == "done"
     messages: list[AnyMessage] = as_schema_call(run, message) if is_done else [message]
-    carries = bool(run.ledger.still_open(is_done))
+    aside = ends_in_an_aside(run.state)
+    memory = updated_memory(run)
+    memory["carries_writes"] = bool(run.ledger.still_open(is_done and not aside))
+    memory["ended_in_aside"] = aside
     await keep_for_user(run)
     run.emit("outcome", outcome=outcome)
-    update |= {"messages": messages, "memory": {**updated_memory(run), "carries_writes": carries}}
+    update |= {"messages": messages, "memory": memory}
     following: Node = "after_agent" if run.agent.middleware.having("after_agent") else "__end__"
     return update | run.goto(following, answer=None, streamed=None)

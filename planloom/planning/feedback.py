@@ -68,7 +68,12 @@ def used_names(states: list[StepState]) -> set[str]:
 
 
 def list_writes(title: str, writes: list[Write]) -> str | None:
-    calls = [write.call_text + " (in doubt)" * (write.status != "made") for write in writes]
+    calls = [
+        write.call_text
+        + " (in doubt)" * (write.status != "made")
+        + " (perhaps for another user)" * write.other_context
+        for write in writes
+    ]
     return f"{title} {data(clip('; '.join(calls), _LISTED_WRITES))}" if calls else None
 
 

@@ -1,8 +1,11 @@
-"""Keeping a run's secret inputs off the page, also where they are quoted, escaped or cut short."""
+"""Keeping a run's secrets off the page, also where they are quoted, escaped or cut short."""
 
 import json
 import re
+from collections import deque
 from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -15,6 +18,7 @@ from planloom.storage.turn_journal import TurnJournal
 
 _PIECE = 8
 """Previews keep any part of a value, so every stretch of this length is hidden by itself."""
+_MOST_PARTS = 1000
 _CUT = re.compile(r"\n?…")
 
 
@@ -36,11 +40,34 @@ def _secrets_in(name: str, value: Any) -> Iterator[str]:
         yield from [text] if is_secret(name, 0) or not found else []
 
 
+def _secret_fields(value: Any) -> Iterator[tuple[str, str]]:
+    """In a call's arguments or result, as far as a page could show them."""
+    pending = deque([value])
+    for _ in range(_MOST_PARTS):
+        if not pending:
+            return
+        each = pending.popleft()
+        if isinstance(each, dict):
+            fields = list(islice(each.items(), _MOST_PARTS))
+            pending += (part for _, part in fields if isinstance(part, dict | list))
+            long = ((str(k), v) for k, v in fields if isinstance(v, str) and len(v) >= _PIECE)
+            yield from ((name, text) for name, text in long if _is_secret_name(name))
+        elif isinstance(each, list):
+            pending += each[:_MOST_PARTS]
+
+
+@lru_cache(maxsize=4096)
+def _is_secret_name(name: str) -> bool:
+    return is_secret(name, 0)
+
+
 class Secrets:
     def __init__(self, journal: TurnJournal) -> None:
         given = journal.plan(GIVEN)
         steps = Plan.read(given.given).steps if given and given.given else []
         inputs = [*journal.inputs.items(), *read_header(steps).defaults.items()]
+        for _, call in journal.calls():
+            inputs += _secret_fields([call.args, call.data])
         forms = {
             form
             for name, value in inputs

@@ -187,6 +187,8 @@ class Ledger:
     def _is_same_write_replanned(self, intent: Intent, write: Write) -> bool:
         """Whether the call replans that write, rather than asking for a second, equal one."""
         kind, site = relation(intent.origin, write.origin)
+        if write.other_context:
+            return False
         if kind == "rerun" or write.safe:
             return True
         ours = intent.origin[-1]
@@ -369,7 +371,7 @@ class Ledger:
             return [write for write in left if write.status != "made"]
         return left
 
-    def carry(self, write: Write, source: TurnJournal) -> None:
+    def carry(self, write: Write, source: TurnJournal, other_context: bool) -> None:
         """Take on a write of an earlier turn that did not end done."""
         old = source.find_call(write.result)
         origin = tuple(
@@ -380,6 +382,7 @@ class Ledger:
             write, origin=origin, status=status, at=0, reused=False, replanned=False, carried=True
         )
         copy.turn = write.turn or source.turn
+        copy.other_context |= other_context
         result = (
             CallRecord(value=old.value, json_text=old.json_text, by_user=old.by_user)
             if old

@@ -87,3 +87,14 @@ def is_unfinished(state: State) -> bool:
 def answer_text(messages: list[AnyMessage]) -> str:
     """Of a finished turn. A structured answer may be followed by the result of its call."""
     return next((str(each.text) for each in reversed(messages) if each.type != "tool"), "")
+
+
+def ends_in_an_aside(state: State) -> bool:
+    """Whether the turn was interrupted by a message, which was then answered in words alone.
+
+    Its job may be unfinished even so.
+    """
+    history = state["turn"]["history"]
+    if len(history) < 2 or not (note := history[-2]["note"]) or note["reason"] != "message":
+        return False
+    return all(step["plan"] != history[-1]["plan"] for step in state["plan"]["steps"])

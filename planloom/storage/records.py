@@ -90,6 +90,8 @@ class Write(Record):
     """It was made, and then failed this check."""
     wrong_input: str = ""
     """It was made from a result that proved wrong."""
+    other_context: bool = False
+    """It was made in another context, such as another user's, so it answers no call here."""
     reused: bool = False
     replanned: bool = False
     """A later plan reused it, whose author must be told."""
@@ -159,6 +161,8 @@ class CallRecord(Record):
     """With a notice: the arguments before the edit."""
     sent_args: dict[str, Any] | None = None
     """The whole arguments that reached the tool, if middleware changed them."""
+    close_call: str = ""
+    """Those of its remarks that tell of a guess."""
     remarks: list[str] = field(default_factory=list)
     """What the tool left out, or found a close call."""
     subgoals: list[str] = field(default_factory=list)

@@ -176,7 +176,8 @@ def test_a_saved_record_that_is_handed_back_is_no_sign_of_failure():
     assert failure_sign(result, WRITE, {"cells": json.dumps(cells)}) is None
     assert failure_sign(result, WRITE, {"cells": cells | {"Status": "Open"}})
     assert failure_sign({"row": {**cells, "error": "locked"}}, WRITE, {"cells": cells})
-    assert failure_sign(cells, WRITE, cells)
+    assert failure_sign(cells, WRITE, cells) is None
+    assert failure_sign({"status": "failed"}, WRITE, {"id": 1, "status": "failed"})
 
 
 def test_a_response_with_a_4xx_was_not_applied():

@@ -31,6 +31,12 @@ def split_header(rows: list[Row], given: int | None, name: str) -> tuple[list[An
     keys = header
     if not is_data and above and above[-1][0] == number - 1 and _are_groups(above[-1][1], header):
         keys = _with_groups(above.pop()[1], header)
+    if first := _table_among(above):
+        close_call(
+            f"{name} seems to hold another table above row {number}",
+            "The lower one was read",
+            f"pass header_row={first} for the upper, or header_row={number} for the lower",
+        )
     if above:
         remark(f"Left out above the table in {name}: {quoted(above)}.")
     if is_data:
@@ -48,6 +54,15 @@ def split_header(rows: list[Row], given: int | None, name: str) -> tuple[list[An
         units = zip_longest(keys, body.pop(0)[1][: len(keys)], fillvalue="")
         keys = [key if unit in NO_VALUE else f"{key} ({unit.strip('()[]')})" for key, unit in units]
     return keys, body
+
+
+def _table_among(notes: list[Row]) -> int | None:
+    """The number of a row that has a word above a column of numbers, as a header has."""
+    for at, (number, cells) in enumerate(notes[:-2]):
+        below = notes[at + 1 :]
+        if len(filled(cells)) > 1 and labelled_columns(cells, below) and not _values(cells, below):
+            return number
+    return None
 
 
 def _no_header(rows: list[Row]) -> tuple[list[Any], list[Row]]:
