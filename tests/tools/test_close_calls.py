@@ -4,7 +4,7 @@ import pytest
 
 from planloom import create_plan_agent
 from planloom.tools.files import file_tools
-from tests.core.kit import agent, answer, python, say, status
+from tests.core.kit import OK, agent, answer, python, say, status
 
 PAY = python("rows = read_table('s.csv')", "for r in rows: pay(r['shop'])", "answer('Paid.')")
 
