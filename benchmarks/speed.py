@@ -6,6 +6,7 @@ The model is simulated and flawless, so this measures what a harness costs, not 
 import argparse
 import asyncio
 import contextlib
+import gc
 import statistics
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -19,7 +20,7 @@ from benchmarks.simulation.runs import run_once
 
 SETS = {"standard": standard.JOBS, "varied": varied.JOBS, "long": long.JOBS}
 JOBS = {job.name: job for jobs in SETS.values() for job in jobs}
-_STAGGER = 0.4  # jobs overlap, since they mostly wait; their starts are spread to keep the CPU free
+_STAGGER = 2  # jobs overlap, since they mostly wait; their starts are spread to keep the CPU free
 _PACKAGES = {"deepagents": "deepagents", "code_mode": "langchain_quickjs"}
 
 
@@ -53,6 +54,7 @@ async def measure(name: str, jobs: list[Job], pace: float, cache: bool) -> dict[
             endpoint = stack.enter_context(Endpoint(contender.model(other), cache=cache))
             await run_once(name, other, endpoint.url, 0)
             runs[job.name] = one(index, job, endpoint)
+        gc.freeze()  # or one job would pay for sweeping what the others have built
         return dict(zip(runs, await asyncio.gather(*runs.values()), strict=True))
 
 

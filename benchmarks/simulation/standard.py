@@ -130,8 +130,8 @@ JOBS = [
             f"""
             def look(brand):
                 asin = find_product(brand)["asin"]
-                listing = get_listing(asin)
-                return brand, listing["price"], listing["rating"], get_reviews(asin)
+                listing, reviews = get_listing(asin), get_reviews(asin)
+                return brand, listing["price"], listing["rating"], reviews
             rows = [look(b) for b in {BRANDS}]
             """
         ],

@@ -46,6 +46,34 @@ def test_reads_overlap_and_give_their_values_in_order(source):
     assert answer(run(f"{source}\nanswer(str(out))", [meeting(3)])) == "[0, 10, 20]"
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "out = [meet(0), meet(1), meet(2)]",
+        "a, b, c = meet(0), meet(1), meet(2)\nout = [a, b, c]",
+        "out = list({'a': meet(0), **{'b': meet(1)}, 'c': meet(2)}.values())",
+        "def f(n):\n    return meet(n), meet(n + 1), meet(n + 2)\nout = list(f(0))",
+    ],
+)
+def test_reads_side_by_side_overlap(source):
+    assert answer(run(f"{source}\nanswer(str(out))", [meeting(3)])) == "[0, 10, 20]"
+
+
+def test_calls_side_by_side_keep_their_order_if_one_writes_or_uses_up_an_iterator():
+    shop = Shop()
+
+    def count() -> int:
+        return len(shop.mails)
+
+    source = """
+        ids = iter(["a", "b"])
+        first, second = get_order(next(ids)), get_order(next(ids))
+        before, _, after = count(), mail("Hi"), count()
+        answer(f"{first['id']}{second['id']} {before} {after}")
+    """
+    assert answer(run(source, [*shop.tools, read_only(count)])) == "ab 0 1"
+
+
 def test_a_loop_makes_each_read_once():
     shop = Shop()
     source = "n = 0\nfor _, i in enumerate(list_orders()):\n    n += get_order(i)['total']"

@@ -17,7 +17,7 @@ from planloom.plan.python.independence import Comprehension, items_are_independe
 from planloom.plan.python.lines import keep_lines
 from planloom.plan.python.lookahead import reads_ahead
 from planloom.plan.python.program import Statement
-from planloom.plan.python.syntax import in_scope, parse_python, runtime_call
+from planloom.plan.python.syntax import called_name, in_scope, parse_python, runtime_call
 from planloom.plan.sandbox.bridges import bridge
 from planloom.plan.sandbox.language import RESERVED_PREFIX, SIGNALS, reads_all
 
@@ -93,9 +93,19 @@ def _lambda(body: ast.expr, *parameters: str) -> ast.Lambda:
     return ast.Lambda(ast.arguments([], names, None, [], [], None, []), body)
 
 
+def _spread(parts: list[ast.expr]) -> ast.Starred:
+    return ast.Starred(runtime_call("together", *map(_lambda, parts)), ast.Load())
+
+
 class _Rewriter(ast.NodeTransformer):
     def __init__(self, names: Names) -> None:
-        self._names, self._loops = names, 0
+        self._names, self._loops, self._classes = names, 0, 0
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        self._classes += 1
+        self.generic_visit(node)
+        self._classes -= 1
+        return node
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
         if node.id in self._names.deleted and isinstance(node.ctx, ast.Load):
@@ -163,7 +173,37 @@ class _Rewriter(ast.NodeTransformer):
             given = [*node.args[1:2], *(k.value for k in node.keywords if k.arg == "tools")]
             for listed in (each for each in given if isinstance(each, ast.List | ast.Tuple)):
                 listed.elts = [self._tool_name(each) for each in listed.elts]
-        return self.generic_visit(node)
+        overlaps = called_name(node) in self._names.functions and self._overlap(node.args)
+        self.generic_visit(node)
+        if overlaps:
+            node.args = [_spread(node.args)]
+        return node
+
+    def _overlap(self, parts: list[ast.expr]) -> bool:
+        """Whether these parts of one expression make several reads, and change nothing."""
+        names, whole = self._names, ast.Tuple(parts, ast.Load())
+        calling = (each for each in parts if not isinstance(each, ast.Constant | ast.Name))
+        if self._classes or len(parts) < 2:  # a lambda could not see a class's variables
+            return False
+        if sum(names.effects(each).makes_calls for each in calling) < 2:
+            return False
+        spreads = any(isinstance(each, ast.Starred) for each in parts)
+        return self._can_repeat(whole) and not (spreads or names.lasting(whole, Use.SPENT))
+
+    def _sequence(self, node: ast.List | ast.Tuple) -> ast.expr:
+        overlaps = isinstance(node.ctx, ast.Load) and self._overlap(node.elts)
+        self.generic_visit(node)
+        if overlaps:
+            node.elts = [_spread(node.elts)]
+        return node
+
+    visit_List = visit_Tuple = _sequence
+
+    def visit_Dict(self, node: ast.Dict) -> ast.expr:
+        overlaps = self._overlap([*filter(None, node.keys), *node.values])
+        self.generic_visit(node)
+        entries = (ast.Dict([k], [v]) for k, v in zip(node.keys, node.values, strict=True))
+        return runtime_call("merged", *map(_lambda, entries)) if overlaps else node
 
     def _tool_name(self, node: ast.expr) -> ast.expr:
         name = getattr(node, "id", "")
