@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -20,6 +19,12 @@ from planloom import create_plan_agent
 from planloom.tools.files import file_tools
 
 Door = Callable[[dict[str, Any]], str]
+_SERVED = """
+from planloom import create_plan_agent
+from planloom.tools.files import file_tools
+
+graph = create_plan_agent(tools=file_tools("."), accept_plans=True)
+"""
 _OFFLINE = {
     "LANGGRAPH_NO_VERSION_CHECK": "true",
     "LANGGRAPH_CLI_NO_ANALYTICS": "1",
@@ -65,7 +70,10 @@ def cli(folder: Path) -> Iterator[Door]:
 def server(folder: Path) -> Iterator[Door]:
     from langgraph_sdk import get_sync_client
 
-    shutil.copy(Path(__file__).parents[1] / "langgraph.json", folder)
+    config = json.loads((Path(__file__).parents[1] / "langgraph.json").read_bytes())
+    config["graphs"] = {"agent": "./served.py:graph"}
+    (folder / "langgraph.json").write_text(json.dumps(config))
+    (folder / "served.py").write_text(_SERVED)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     line = [Path(sys.executable).with_name("langgraph"), "dev", "--no-browser", "--no-reload"]
