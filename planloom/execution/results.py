@@ -44,7 +44,7 @@ async def run_and_record(
 
 def _require_guess_seen(run: Run, call: Call, is_early_start: bool) -> None:
     """A plan that writes or answers must not build on a guess that its author has not seen."""
-    if not (guess := run.journal.call(call.key).close_call):
+    if call.tool.writes or not (guess := run.journal.call(call.key).close_call):
         return
     if is_early_start:
         raise StepError("blocked", "the rest of the plan is not known yet")

@@ -41,3 +41,12 @@ def test_a_planner_that_has_looked_may_keep_the_guess(tools, paid):
     graph, model = agent(tools, python("rows = read_table('s.csv')"), PAY)
     assert (status(graph.invoke(say())), len(paid)) == ("done", 3)
     assert "labelled as a total" in model.prompts[1] and "failed" not in model.prompts[1][-600:]
+
+
+def test_an_encoding_guessed_from_one_character_does_not_reach_an_answer(tools, tmp_path):
+    (tmp_path / "price.txt").write_bytes("Price: 5 €".encode("cp1252"))
+    graph = create_plan_agent(tools=tools)
+    state = graph.invoke({"plan": "answer(read_file('price.txt'))"})
+    assert status(state) == "failed" and "`encoding`" in answer(state)
+    state = graph.invoke({"plan": "answer(read_file('price.txt', encoding='cp1252'))"})
+    assert "Price: 5 €" in answer(state)

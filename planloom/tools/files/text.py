@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from langchain_core.tools import ToolException
 
-from planloom.remarks import remark
+from planloom.remarks import CloseCall, remark
 
 MB = 1_000_000
 
+_ASCII, _FEW_CHARACTERS = frozenset(map(chr, range(128))), 3
 _BINARY = re.compile("[\0-\x06\x0e-\x19]")
 
 
@@ -69,7 +70,9 @@ def decode(data: bytes, name: str, encoding: str | None = None) -> Decoded:
         raise NotText(f"{name} is not a text file: it holds binary bytes, such as NUL.")
     bom = "\ufeff" if text.startswith("\ufeff") else ""
     if guessed and not bom:
-        remark(f"{name} was read as {codec}, which is a guess: pass `encoding` if it is garbled.")
+        said = f"{name} was read as {codec}, which is a guess: pass `encoding` if it is garbled."
+        has_little_to_go_on = len({*text} - _ASCII) <= _FEW_CHARACTERS
+        remark(CloseCall(said) if has_little_to_go_on else said)
     return Decoded(text.removeprefix(bom), codec, bom)
 
 
